@@ -1,0 +1,1 @@
+"""LLM, JEV and agent judges."""

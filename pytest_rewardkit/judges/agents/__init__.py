@@ -1,0 +1,1 @@
+"""Judges that explore the workspace through an agent's CLI."""

@@ -1,0 +1,129 @@
+"""Codex as a judge."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from pytest_rewardkit.judges import credentials, usage
+from pytest_rewardkit.judges.agents.base import AgentAttempt
+from pytest_rewardkit.judges.agents.cli import CliBackend, json_objects, server_environment
+from pytest_rewardkit.judges.models import AgentJudge, MCPServerConfig
+
+_API_KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
+
+
+class Codex(CliBackend):
+    name = command = "codex"
+    keys = "CODEX_API_KEY, OPENAI_API_KEY or CODEX_AUTH_JSON"
+    package = "@openai/codex"
+    default_version = "0.177.4"
+    reasoning_efforts = frozenset({"none", "minimal", "low", "medium", "high", "xhigh", "max"})
+
+    @classmethod
+    def validate(cls, judge: AgentJudge) -> None:
+        if any(server.transport == "sse" for server in judge.mcp_servers):
+            raise ValueError(
+                'judge.mcp_servers: codex has no "sse"; use "streamable-http" or "stdio"'
+            )
+
+    def attempt(self, prompt: str, schema: dict[str, Any], home: Path) -> AgentAttempt:
+        (config := home / ".codex").mkdir()
+        (schema_file := config / "schema.json").write_text(json.dumps(schema))
+        environment = {"CODEX_HOME": str(config)}
+        if login := credentials.subscription("CODEX_AUTH_JSON", *_API_KEYS):
+            (config / "auth.json").write_text(login)
+        elif key := next(filter(None, map(os.environ.get, _API_KEYS)), None):
+            environment["CODEX_API_KEY"] = key
+        else:
+            return AgentAttempt(error=self.failure("there is no key", 401))
+        settings = self._settings(own_endpoint=not login)
+        (config / "config.toml").write_text(
+            "".join(f"{key} = {_toml(value)}\n" for key, value in settings.items())
+        )
+        arguments = ["exec", "--json", "--skip-git-repo-check", "--ignore-rules", "--ephemeral"]
+        # A word after `$` would load the workspace's skill of that name.
+        prompt = prompt.replace("$", "$\u200b") if self._has_skills() else prompt
+        code, stdout, stderr = self.execute(
+            [*arguments, "--output-schema", str(schema_file), "-"], home, environment, prompt
+        )
+        events = json_objects(stdout)
+        attempt = AgentAttempt(
+            usage=usage.total(self._usage(event["usage"]) for event in events if "usage" in event)
+        )
+        items = [event.get("item", {}) for event in events if event.get("type") == "item.completed"]
+        attempt.output = next(
+            (item["text"] for item in reversed(items) if item.get("type") == "agent_message"), ""
+        )
+        if code:
+            failures = [event["error"] for event in events if event.get("type") == "turn.failed"]
+            attempt.error = self.failure(
+                failures[-1] if failures else stderr or f"exit code {code}"
+            )
+        return attempt
+
+    def _has_skills(self) -> bool:
+        start = Path(self.cwd or ".").absolute()
+        return any(
+            (folder / name).exists()
+            for folder in (start, *start.parents)
+            for name in (".agents", ".codex")
+        )
+
+    def _settings(self, *, own_endpoint: bool) -> dict[str, Any]:
+        judge = self.judge
+        settings: dict[str, Any] = {
+            "approval_policy": "never",
+            "sandbox_mode": "danger-full-access",  # its own sandbox cannot start in a container
+            "project_doc_max_bytes": 0,  # no AGENTS.md
+            "skills.include_instructions": False,
+            "shell_environment_policy.inherit": "core",  # no key in its commands' environment
+            "check_for_update_on_startup": False,
+            "analytics.enabled": False,
+            "feedback.enabled": False,
+            "mcp_servers": {server.name: _server(server) for server in judge.mcp_servers},
+        }
+        if judge.model:
+            settings["model"] = judge.model.removeprefix("openai/")
+        if judge.reasoning_effort:
+            settings["model_reasoning_effort"] = judge.reasoning_effort
+        if own_endpoint and (
+            url := os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_BASE")
+        ):
+            provider = {
+                "name": "custom",
+                "base_url": url,
+                "env_key": "CODEX_API_KEY",
+                "wire_api": "responses",
+            }
+            settings |= {"model_provider": "custom", "model_providers.custom": provider}
+        return settings
+
+    def _usage(self, used: dict[str, int]) -> usage.Usage:
+        """Without a cost: Codex reports none, so it is estimated outside the view."""
+        return usage.of_call(
+            self.judge.model or self.name,
+            None,
+            estimated=True,
+            input_tokens=used.get("input_tokens"),
+            output_tokens=used.get("output_tokens"),
+            cache_read_input_tokens=used.get("cached_input_tokens"),
+            reasoning_output_tokens=used.get("reasoning_output_tokens"),
+        )
+
+
+def _server(server: MCPServerConfig) -> dict[str, Any]:
+    table: dict[str, Any] = {"required": True, "default_tools_approval_mode": "approve"}
+    if server.transport == "stdio":
+        table |= {"command": server.command, "args": server.args, "env": server_environment()}
+    else:
+        table["url"] = server.url
+    return table | ({"enabled_tools": server.allowed_tools} if server.allowed_tools else {})
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return (
+            "{" + ", ".join(f"{_toml(key)} = {_toml(inner)}" for key, inner in value.items()) + "}"
+        )
+    return json.dumps(value, ensure_ascii=False)

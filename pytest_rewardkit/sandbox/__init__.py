@@ -1,0 +1,1 @@
+"""Processes, paths and views of the workspace, which is never trusted."""

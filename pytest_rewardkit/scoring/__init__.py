@@ -1,0 +1,1 @@
+"""Scores, rules and their aggregation. Pure: nothing here touches the disk."""

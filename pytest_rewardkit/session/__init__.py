@@ -1,0 +1,1 @@
+"""The pytest session that grades, and the supervisor around it."""

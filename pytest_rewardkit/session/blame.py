@@ -1,0 +1,101 @@
+"""Whose fault an exception is."""
+
+import traceback
+from pathlib import Path
+
+import pytest
+
+from pytest_rewardkit.criteria.registry import UnknownCriterion, look_up
+from pytest_rewardkit.errors import GraderError, SubmissionError, describe
+from pytest_rewardkit.sandbox.places import within
+from pytest_rewardkit.scoring.score import Score
+from pytest_rewardkit.session.state import State
+
+_OUR_PACKAGES = ("rewardkit", "pytest_rewardkit")
+_WRAPPERS = ("CollectError", "ConftestImportFailure")
+
+
+def in_item(error: BaseException, planned: Score, state: State) -> Score:
+    if isinstance(error, BaseExceptionGroup) and (ours := error.subgroup(GraderError)):
+        return in_item(ours.exceptions[0], planned, state)
+    if isinstance(error, SubmissionError):
+        return planned.failed(error)
+    cause = describe(error) + _place(error, state)
+    if isinstance(error, pytest.FixtureLookupError):
+        cause = f"there is no fixture {error.argname!r}"
+    elif isinstance(error, SyntaxError) and state.run.places.in_tree(error.filename or ""):
+        file = state.run.layout.relative(Path(error.filename or ""))
+        cause = f"{file}:{error.lineno}: syntax error: {error.msg}"
+    elif not isinstance(error, GraderError):
+        raised = isinstance(error, Exception) and not isinstance(error, pytest.exit.Exception)
+        if not (raised and state.run.settings.on_raise == "error"):
+            return planned.missing(cause)
+    return planned.missing(cause, "grader-error")
+
+
+def at_import(error: BaseException, file: str, state: State) -> Score:
+    """The one missing score, or the grader error, that a file's failure to load comes to."""
+    while type(error).__name__ in _WRAPPERS and error.__cause__:
+        error = error.__cause__
+    planned = Score(name=Path(file).name, description=f"loading {file}")
+    if isinstance(error, ImportError) and (error.name or "").partition(".")[0] in _OUR_PACKAGES:
+        error = _as_unknown_criterion(error)
+    if isinstance(error, UnknownCriterion):
+        for other in state.loader.failures:
+            if other != file and f"def {error.name}(" in state.run.layout.sources.get(other, ""):
+                return planned.missing(f"it uses {error.name} from {other}, which failed to load")
+    if isinstance(error, ModuleNotFoundError) and _is_own_import(error, state):
+        error = GraderError(f"{error}. Install it beside the grader{_place(error, state)}")
+    elif type(error).__name__ == "CollectError" and "import file mismatch" in str(error):
+        error = GraderError(str(error))
+    score = in_item(error, planned, state)
+    named = score.status != "grader-error" or score.reason.startswith(file)
+    return score if named else score.missing(f"{file}: {score.reason}", "grader-error")
+
+
+def _as_unknown_criterion(error: ImportError) -> Exception:
+    """`from rewardkit import x` turns our own error into a bare ImportError."""
+    words = str(error).split("'")
+    if words[0] == "cannot import name ":
+        try:
+            look_up(words[1])
+        except UnknownCriterion as unknown:
+            return unknown
+    return GraderError(str(error))
+
+
+def _is_own_import(error: ModuleNotFoundError, state: State) -> bool:
+    """Whether a check file lacks a package, rather than the submission a module."""
+    layout, loader = state.run.layout, state.loader
+    frames = [
+        frame
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+        if frame.f_code.co_filename[:1] != "<"
+    ]
+    frames = [
+        frame
+        for frame in frames
+        if not frame.f_globals.get("__name__", "").startswith(_OUR_PACKAGES[1])
+    ]
+    files = [layout.relative(Path(frame.f_code.co_filename)) for frame in frames]
+    if not frames or frames[-1].f_code.co_name != "<module>" or files[-1] not in layout.sources:
+        return False
+    involved = [file for file in files if file and file in layout.sources]
+    if not any(file in layout.check_files for file in involved):
+        return False
+    by_hand = any("sys.path" in layout.sources[file] for file in involved)
+    added = loader.added_paths() - (set() if by_hand else loader.paths_of_others)
+    workspace = state.run.places.workspace
+    from_start = any(
+        within(Path(entry).absolute(), workspace) and "site-packages" not in entry
+        for entry in state.run.import_path + state.run.held_path
+    )
+    return not (added or from_start)
+
+
+def _place(error: BaseException, state: State) -> str:
+    """The last line of the tree that the exception passed through."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if file := state.run.layout.relative(Path(frame.f_code.co_filename)):
+            return f" ({file}:{line})"
+    return ""

@@ -1,0 +1,104 @@
+"""Hand judges their evidence when their turn comes, and wait for the verdicts."""
+
+import math
+import os
+import pickle
+import time
+from collections.abc import Iterator
+
+import msgspec
+
+from pytest_rewardkit.errors import GraderError
+from pytest_rewardkit.judges.docket import Docket, without_verdict
+from pytest_rewardkit.judges.models import AgentJudge, Panel, Verdicts
+from pytest_rewardkit.judges.questions import MAX_ATTEMPTS, questions
+from pytest_rewardkit.sandbox.processes import is_alive
+from pytest_rewardkit.scoring.score import Score
+from pytest_rewardkit.session import judge_process
+from pytest_rewardkit.session.journal import Heard, Submitted
+from pytest_rewardkit.session.run import judged
+from pytest_rewardkit.session.state import State
+
+_POLL_SECONDS = 0.005
+
+
+class Desk:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._process: tuple[int, int] | None = None  # its id, and the pipe to it
+        self._panels: dict[str, Panel] = {}  # by key
+        self._reached: tuple[float, bool] | None = None
+
+    def _selected(self) -> Iterator[Panel]:
+        plan = self._state.plan
+        for file, panel in self._state.panels.items():
+            component = plan.leaves[file].component if plan and file in plan.leaves else None
+            if component and component.criteria:
+                yield panel.only([score.name for score in component.criteria])
+
+    def advance(self, wave: float, *, agents: bool) -> None:
+        """Start each judge whose gates are open. `agents`: this wave's checks are done."""
+        if self._reached == (wave, agents):
+            return
+        self._reached, state = (wave, agents), self._state
+        assert state.plan
+        gating, due = state.plan.gating_files(), []
+        for panel in self._selected():
+            self._panels[panel.file], stage = panel, state.plan.stages[panel.file]
+            if isinstance(panel.judge, AgentJudge) and not (
+                agents and (panel.file in gating or wave == math.inf)
+            ):
+                continue
+            if (
+                stage <= wave
+                and panel.file not in state.journal.read().submitted
+                and not state.closed_gates(panel.file)
+            ):
+                due.append(panel)
+        for panel in due:
+            self.submit(panel.file, Docket.of(panel))
+
+    def submit(self, key: str, docket: Docket) -> None:
+        state = self._state
+        self._panels[key] = docket.panel
+        if self._process is None or not is_alive(self._process[0]):
+            self._process = judge_process.start(state.run)
+        # Through a file, since a pipe would block for as long as the process imports litellm.
+        name = os.urandom(8).hex()
+        (state.run.scratch / name).write_bytes(pickle.dumps((key, docket)))
+        state.journal.write(Submitted(key, self._process[0]))
+        os.write(self._process[1], f"{name}\n".encode())
+
+    def is_settled(self, key: str) -> bool:
+        ledger = self._state.journal.read()
+        return key in ledger.verdicts or not is_alive(ledger.submitted[key])
+
+    def wait(self, key: str) -> Verdicts:
+        journal = self._state.journal
+        while not self.is_settled(key):
+            time.sleep(_POLL_SECONDS)
+        if key not in journal.read().verdicts:
+            said = (self._state.run.scratch / judge_process.LOG).read_text(errors="replace")[-500:]
+            cause = GraderError(f"the judges' process ended without a verdict. {said}")
+            journal.write(Heard(key, without_verdict(self._panels[key], cause)))
+        return journal.read().verdicts[key]
+
+    def verdict(self, file: str, planned: Score) -> Score:
+        verdicts = self.wait(file)
+        return msgspec.structs.replace(
+            judged(planned, verdicts.scores[planned.name]),
+            duration=verdicts.details.get("duration"),
+        )
+
+    def forecast(self) -> Iterator[str]:
+        total = 0
+        for panel in self._selected():
+            total += (calls := len(questions(panel)) * panel.judge.samples)
+            name = getattr(panel.judge, "agent", None) or panel.judge.model or "jev"
+            yield f"{panel.file}: {_calls(calls)} to {name}, for {len(panel.criteria)} criteria"
+        most = total * MAX_ATTEMPTS
+        yield f"A run makes {_calls(total)} to judges, and at most {most} with retries."
+
+
+def _calls(count: int) -> str:
+    return f"{count} call{'s' * (count != 1)}"

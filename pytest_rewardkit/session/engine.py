@@ -1,0 +1,282 @@
+"""The one way to grade: pytest, the launcher, the Python API and regrade all end up here."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pytest
+
+import pytest_rewardkit
+from pytest_rewardkit import aliases
+from pytest_rewardkit.errors import GraderError
+from pytest_rewardkit.judges import credentials, usage
+from pytest_rewardkit.options import NESTED_VARIABLE
+from pytest_rewardkit.report import outputs
+from pytest_rewardkit.report.details import details
+from pytest_rewardkit.report.outcome import Outcome
+from pytest_rewardkit.report.summary import summary
+from pytest_rewardkit.sandbox import modes, places, processes
+from pytest_rewardkit.sandbox.places import Places
+from pytest_rewardkit.session.grading import Grading
+from pytest_rewardkit.session.journal import Failed, Journal
+from pytest_rewardkit.session.run import Run
+from pytest_rewardkit.session.supervisor import Supervisor
+from pytest_rewardkit.settings import Settings
+from pytest_rewardkit.tree.layout import Layout, scan
+
+_ONLY_LOOK = {
+    *("--co", "--collect-only", "--collectonly", "--fixtures", "--funcargs", "--fixtures-per-test"),
+    *("--setup-only", "--setuponly", "--setup-plan", "--setupplan", "--markers", "--cache-show"),
+}
+_RERUN = {
+    "--lf",
+    "--last-failed",
+    "--sw",
+    "--stepwise",
+    "--sw-skip",
+    "--stepwise-skip",
+    "--sw-reset",
+    "--stepwise-reset",
+}
+_DEBUG = {"--pdb", "--trace"}
+
+
+@dataclass
+class Request:
+    """One session. `arguments` are pytest's."""
+
+    settings: Settings
+    arguments: Sequence[str]
+    supervised: bool = True
+    grades: bool = True  # False for --collect-only and its like
+    plugins: Sequence[object] = ()
+    layout: Layout | None = None
+    held_variables: dict[str, str | None] = field(default_factory=dict)
+    held_path: list[str] = field(default_factory=list)
+    started: float = field(default_factory=time.monotonic)
+
+    @classmethod
+    def of(
+        cls, settings: Settings, arguments: Sequence[str], more: Sequence[str] = ()
+    ) -> "Request":
+        """`more` has options that pytest will find by itself."""
+        flags = {word.partition("=")[0] for word in (*arguments, *more)}
+        grades = not flags & _ONLY_LOOK
+        if settings.out and (not grades or flags & _RERUN):
+            if grades:
+                outputs.clear(settings.out)
+                print("A rerun of earlier failures is for debugging, and publishes no reward.")
+            settings = msgspec.structs.replace(settings, out=None)
+        debugging = flags & _DEBUG or "pydevd" in sys.modules
+        return cls(settings, arguments, supervised=grades and not debugging, grades=grades)
+
+
+@dataclass
+class Result:
+    outcome: Outcome
+    exit_code: int
+    details: dict[str, Any]
+    record: dict[str, Any]  # reward-run.json
+    secrets: list[str] = field(default_factory=list)
+
+
+def scan_tree(settings: Settings) -> Layout:
+    own_files = outputs.files_beside(settings.out) if settings.out else []
+    return scan(settings.tests, [settings.workspace, settings.cache, settings.html, *own_files])
+
+
+def grade(request: Request) -> Result:
+    """Run the session, and publish what came of it."""
+    settings = request.settings
+    aliases.install()
+    try:
+        if settings.out:
+            outputs.clear(settings.out)
+        layout = request.layout or scan_tree(settings)
+    except (GraderError, OSError) as error:
+        return refuse(settings.out, str(error))
+    with _environment({**settings.judge_env, NESTED_VARIABLE: "1"}), scratch_folder() as scratch:
+        run, journal = _prepare(request, layout, scratch), Journal(scratch)
+        supervisor = Supervisor(run, journal)
+        supervised = request.supervised and threading.current_thread() is threading.main_thread()
+
+        def session(restarted: bool) -> int:
+            arguments = [*request.arguments, *(["--no-header"] if restarted else [])]
+            grading = Grading(run, supervised=supervised, grades=request.grades)
+            return int(pytest.main(arguments, plugins=[*request.plugins, grading]))
+
+        with supervisor.handling_signals() if supervised else contextlib.nullcontext():
+            with processes.contained(), places.using(run.places):
+                code = supervisor.supervise(session) if supervised else session(False)
+            modes.restore_unused()
+            ledger = journal.read()
+            if not (ledger.finished or ledger.crashes or ledger.failures) and (
+                request.grades or code
+            ):
+                journal.write(
+                    Failed(f"pytest ended with code {code} before it had graded; see above")
+                )
+            if not request.grades:
+                failed = journal.read().failures or (ledger.collected and ledger.collected.errors)
+                return Result(Outcome(), 2 if failed else code, {}, {})
+            outcome = run.outcome(journal.read())
+            if not (ledger.finished and ledger.finished.summarized) or ledger.failures:
+                show(outcome, run.secrets)
+            return _publish(outcome, settings, _record(run, outcome), run.secrets)
+
+
+def refuse(out: Path | None, cause: str) -> Result:
+    """End a run that cannot begin."""
+    outcome = Outcome(errors=[cause])
+    show(outcome, [])
+    return _publish(outcome, Settings(out=out), {"grader_errors": [cause], "published": False}, [])
+
+
+def show(outcome: Outcome, secrets: list[str]) -> None:
+    text = "\n".join(line.text for line in summary(outcome))
+    encoding = sys.stdout.encoding or "utf-8"
+    print(
+        credentials.redact(f"\n{text}", secrets).encode(encoding, "replace").decode(encoding),
+        flush=True,
+    )
+
+
+def _publish(
+    outcome: Outcome, settings: Settings, record: dict[str, Any], secrets: list[str]
+) -> Result:
+    shown = details(outcome)
+    try:
+        write_outputs(settings.out, settings.html, outcome.rewards, shown, record, secrets)
+    except GraderError as error:
+        if str(error) not in outcome.errors:
+            print(f"grader error: {error}", file=sys.stderr)
+            outcome.errors.append(str(error))
+        outcome.rewards = None
+    return Result(outcome, outcome.exit_code, shown, record, secrets)
+
+
+def write_outputs(
+    out: Path | None,
+    page: Path | None,
+    rewards: dict[str, float] | None,
+    shown: dict[str, Any],
+    record: dict[str, Any],
+    secrets: list[str],
+) -> None:
+    if page:
+        from pytest_rewardkit.report import html
+
+        try:
+            html.write_run(page, *json.loads(outputs.as_json([shown, record], secrets)))
+        except OSError as error:  # a report is not worth a reward
+            print(f"cannot write {page}: {error}", file=sys.stderr)
+    if out:
+        outputs.publish(out, rewards, shown, record, secrets)
+
+
+def _prepare(request: Request, layout: Layout, scratch: Path) -> Run:
+    settings = request.settings
+    tables = [table.get("judge") for table in layout.judge_files.values()]
+    judges = [str(table.get("judge", "")) for table in tables if isinstance(table, dict)]
+    judges += [settings.judge] if settings.judge else []
+    # Without a judge, a provider's key is there for the task's own commands.
+    has_judge = layout.judge_files or layout.mentions(r"def \w+\([^)]*\bjudge\b")
+    here = Places(
+        workspace=settings.workspace,
+        tree=layout.root,
+        trajectory=settings.trajectory,
+        logs=settings.out.parent if settings.out else settings.logs,
+        scratch=scratch,
+        stamps=layout.stamps,
+        hidden_variables=frozenset(
+            [*settings.judge_env, *(credentials.variables(judges) if has_judge else ())]
+        ),
+        had_workspace=settings.workspace.is_dir(),
+    )
+    secrets = credentials.secrets(judges, settings.judge_env)
+    return Run(
+        settings,
+        layout,
+        here,
+        scratch,
+        secrets,
+        request.started,
+        held_variables=request.held_variables,
+        held_path=request.held_path,
+    )
+
+
+def _record(run: Run, outcome: Outcome) -> dict[str, Any]:
+    layout = run.layout
+    return {
+        "versions": {
+            "pytest-rewardkit": pytest_rewardkit.__version__,
+            "pytest": pytest.__version__,
+            "python": sys.version.split()[0],
+        },
+        "published": outcome.rewards is not None,
+        "rewards": outcome.rewards,
+        "tree_digest": layout.digest,
+        "rubric_digests": {file: _rubric_digest(run, file) for file in layout.judge_files},
+        "selection": {
+            "selected": outcome.selected,
+            "collected": outcome.collected,
+            "files_left_out": outcome.files_left_out,
+        },
+        "grader_errors": outcome.errors,
+        "warnings": outcome.warnings,
+        "usage": usage.total(judge.get("usage", {}) for judge in outcome.judges.values()),
+        "duration": round(time.monotonic() - run.started, 3),
+    }
+
+
+def _rubric_digest(run: Run, file: str) -> str:
+    """Of the judge file's meaning, with its template and its reference."""
+    layout = run.layout
+    table = layout.judge_files[file]
+    judge = table["judge"] if isinstance(table.get("judge"), dict) else {}
+    named = [str(judge[key]) for key in ("prompt_template", "reference") if key in judge]
+    located = [
+        layout.relative(run.places.locate(path, base=(layout.root / file).parent)) for path in named
+    ]
+    stamps = [
+        stamp.digest
+        for name, stamp in layout.stamps.items()
+        if any(path and places.within(name, path) for path in located)
+    ]
+    return hashlib.sha256(
+        json.dumps([table, stamps], sort_keys=True, default=str).encode()
+    ).hexdigest()
+
+
+@contextlib.contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="rewardkit-", ignore_cleanup_errors=True) as name:
+        scratch = Path(name).resolve()
+        try:
+            yield scratch
+        finally:
+            shutil.rmtree(f"{scratch}-workers", ignore_errors=True)

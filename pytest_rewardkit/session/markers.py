@@ -1,0 +1,83 @@
+"""A plain test as a criterion."""
+
+import inspect
+import re
+from typing import Any
+
+import pytest
+
+from pytest_rewardkit.criteria.registry import checked_weight
+from pytest_rewardkit.errors import ConfigError, suggest
+from pytest_rewardkit.scoring.score import Score
+from pytest_rewardkit.session.state import Entry
+
+_KEYS = ("weight", "name", "optional", "isolated")
+
+
+def entry_for(item: pytest.Item, file: str) -> Entry:
+    """Called as the item is collected: a mark that a conftest adds later has a condition."""
+    given: dict[str, object] = {}
+    for mark in reversed(list(item.iter_markers("reward"))):
+        for unknown in mark.kwargs.keys() - set(_KEYS):
+            raise ConfigError(
+                f"{item.nodeid}: mark.reward: unknown key {unknown!r}. {suggest(unknown, _KEYS)}"
+            )
+        if mark.args:
+            raise ConfigError(
+                f"{item.nodeid}: mark.reward takes keywords, such as weight={mark.args[0]!r}"
+            )
+        given |= mark.kwargs
+    name = item.nodeid.partition("::")[2] or item.name
+    if given.get("name"):
+        name = f"{given['name']}{''.join(item.name.partition('[')[1:])}"
+    function = getattr(item, "obj", None)
+    planned = Score(
+        name=name,
+        weight=checked_weight(given.get("weight", 1.0), f"{item.nodeid}: mark.reward"),
+        description=(getattr(function, "__doc__", None) or "").strip().partition("\n")[0] or name,
+        optional=bool(given.get("optional")),
+    )
+    fixtures = _our_fixtures(item)
+    return Entry(
+        file,
+        planned,
+        isolated=bool(given.get("isolated")) or "overlay" in fixtures,
+        asks_for_scoring="weight" in given or "score" in fixtures,
+    )
+
+
+def _our_fixtures(item: pytest.Item) -> set[str]:
+    """A plain verifier may have a fixture or a parameter of its own called `score`."""
+    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    return {
+        name
+        for name in ("score", "overlay")
+        if name in definitions
+        and definitions[name][-1].func.__module__.startswith("pytest_rewardkit.")
+    }
+
+
+def declared_ignored(item: pytest.Item) -> tuple[bool, bool]:
+    """Whether the author skipped it, or expects it to fail, with no condition."""
+
+    def unconditional(name: str) -> bool:
+        return any(
+            not (name == "xfail" and (mark.args or "condition" in mark.kwargs))
+            and not str(mark.kwargs.get("reason", "")).startswith("got empty parameter set")
+            for mark in item.iter_markers(name)
+        )
+
+    owners = (getattr(item, "obj", None), getattr(item, "cls", None))
+    skipped = any(
+        getattr(owner, "__unittest_skip__", False) and _has_bare_skip(owner) for owner in owners
+    )
+    expected = any(getattr(owner, "__unittest_expecting_failure__", False) for owner in owners)
+    return skipped or unconditional("skip"), expected or unconditional("xfail")
+
+
+def _has_bare_skip(owner: Any) -> bool:
+    """Only the source tells `unittest.skip` from `unittest.skipIf`."""
+    decorators = re.split(
+        r"^\s*(?:async def|def|class) ", inspect.getsource(owner), maxsplit=1, flags=re.M
+    )[0]
+    return bool(re.search(r"@(unittest\.)?skip\b", decorators))

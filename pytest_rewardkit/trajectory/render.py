@@ -1,0 +1,85 @@
+"""A run as text. Every step is kept; over budget, the longest contents are shortened."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pytest_rewardkit.errors import SubmissionError
+from pytest_rewardkit.sandbox import places
+from pytest_rewardkit.sandbox.places import StrPath
+from pytest_rewardkit.scoring.score import clip
+from pytest_rewardkit.trajectory import reader
+from pytest_rewardkit.trajectory.model import Trajectory, text_of
+
+Line = tuple[str, str]  # a label, which is never cut, and its content
+
+_CHARACTERS_PER_TOKEN = 4
+_CUT_NOTE = 32  # what `clip` adds
+
+
+def lines(trajectory: Trajectory, title: str = "agent") -> Iterator[Line]:
+    name = trajectory.agent.name if trajectory.agent else None
+    yield f"=== {title}: ", name or "unnamed"
+    for number, step in enumerate(trajectory.own_steps, 1):
+        yield f"[step {step.step_id or number}, {step.source or 'agent'}] ", step.text
+        if step.reasoning_content:
+            yield "  reasoning: ", step.reasoning_content
+        for call in step.tool_calls or ():
+            yield (
+                f"  call {call.function_name[:100]}: ",
+                json.dumps(call.arguments, ensure_ascii=False),
+            )
+        for result in step.results:
+            yield "  result: ", text_of(result.content)
+    for subagent in trajectory.subagents:
+        yield from lines(subagent, "sub-agent")
+    for continuation in trajectory.continuations:
+        yield from lines(continuation, "continuation of the agent")
+
+
+def fair_share(sizes: Sequence[float], budget: float) -> float:
+    """The cap at which `sizes` add up to `budget`: only the largest are cut."""
+    for index, size in enumerate(ordered := sorted(sizes)):
+        if size > (cap := budget / (len(ordered) - index)):
+            return max(cap, 0)
+        budget -= size
+    return float("inf")
+
+
+def render(all_lines: Sequence[Line], characters: float) -> tuple[str, bool]:
+    """The text, and whether anything in it was shortened."""
+    room = characters - sum(len(label) + 1 for label, _ in all_lines)
+    cap = fair_share([len(content) for _, content in all_lines], room)
+
+    def fitted(content: str) -> str:
+        if len(content) <= cap:
+            return content
+        return (
+            clip(content, int(cap) - _CUT_NOTE)
+            if cap > 2 * _CUT_NOTE
+            else f"{content[: int(cap)]}…"
+        )
+
+    return "\n".join(label + fitted(content) for label, content in all_lines), cap != float("inf")
+
+
+def format_trajectory(
+    path: StrPath,
+    *,
+    max_tokens: int = 5000,
+    model: str = "anthropic/claude-opus-5-5",
+    warnings_out: list[str] | None = None,
+) -> str:
+    """An ATIF file as a judge sees it. Tokens are estimated alike for every `model`."""
+    try:
+        trajectory = reader.read(places.current().locate(Path(path).absolute()))
+    except SubmissionError as error:
+        raise _UnusableTrajectory(str(error)) from None
+    text, cut = render(list(lines(trajectory)), max_tokens * _CHARACTERS_PER_TOKEN)
+    if cut and warnings_out is not None:
+        warnings_out.append(f"the trajectory was shortened to about {max_tokens} tokens")
+    return text
+
+
+class _UnusableTrajectory(SubmissionError, ValueError):
+    """Callers of `format_trajectory` catch ValueError."""

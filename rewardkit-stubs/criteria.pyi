@@ -1,0 +1,1 @@
+from pytest_rewardkit.criteria import *  # noqa: F403
