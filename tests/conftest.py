@@ -9,7 +9,14 @@ from pytest_rewardkit.judges import credentials
 # No test may reach a real provider, whatever the developer's shell holds.
 for name in list(os.environ):
     if name in credentials.variables(["bedrock"]) or name.startswith(
-        ("REWARDKIT_", "ANTHROPIC_", "OPENAI_", "CLAUDE")
+        (
+            "REWARDKIT_JUDGE",
+            "REWARDKIT_MODEL",
+            "REWARDKIT_REASONING",
+            "ANTHROPIC_",
+            "OPENAI_",
+            "CLAUDE",
+        )
     ):
         del os.environ[name]
 os.environ["LITELLM_OFFLINE_MODE"] = "true"

@@ -12,6 +12,7 @@ import pytest
 
 BIN = Path(sys.executable).parent
 REPOSITORY = Path(__file__).parents[2]
+TOOLS = Path(os.environ.get("REWARDKIT_TEST_TOOLS", REPOSITORY / ".tools")).resolve()
 IMPORTS = "import rewardkit as rk\nfrom rewardkit import criterion\n"
 
 
@@ -20,6 +21,13 @@ def need(available, what):
     if not available:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
     return available
+
+
+def tool(path):
+    """A component that `.ci/install` provides."""
+    found = TOOLS / path
+    need(found.exists(), f"{found}; run .ci/install")
+    return found
 
 
 def write_files(folder, files):
