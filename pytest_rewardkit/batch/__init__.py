@@ -1,0 +1,1 @@
+"""Grade many saved submissions."""
