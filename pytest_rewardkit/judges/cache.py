@@ -3,23 +3,34 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
-from pytest_rewardkit.errors import GraderError
 from pytest_rewardkit.sandbox.files import write_whole
 
 FORMAT = 1
 
 
-class Entry(msgspec.Struct, kw_only=True):
+class _Stored(msgspec.Struct, kw_only=True):
     format: int = FORMAT
+
+
+class Entry(_Stored, kw_only=True):
     reply: str = ""
     refusal: str | None = None
     split: bool = False  # the provider wanted this batch in halves
-    evidence: list[dict[str, Any]] = []
+    listing: str | None = None  # the key of what the judge saw
     version: str | None = None  # of an agent's CLI
+
+
+class Listing(_Stored, kw_only=True):
+    """Stored once for all the verdicts on the same evidence."""
+
+    evidence: list[dict[str, Any]]
+
+
+Stored = TypeVar("Stored", Entry, Listing)
 
 
 def key_of(*ingredients: object) -> str:
@@ -30,16 +41,13 @@ def _file(folder: Path, key: str) -> Path:
     return folder / key[:2] / f"{key}.json"
 
 
-def load(folder: Path, key: str) -> Entry | None:
+def load(folder: Path, key: str, kind: type[Stored]) -> Stored | None:
     try:
-        entry = msgspec.convert(json.loads(_file(folder, key).read_bytes()), Entry)
+        stored = msgspec.convert(json.loads(_file(folder, key).read_bytes()), kind)
     except (OSError, ValueError, msgspec.ValidationError):
         return None  # a damaged entry is a miss
-    return entry if entry.format == FORMAT else None
+    return stored if stored.format == FORMAT else None
 
 
-def store(folder: Path, key: str, entry: Entry) -> None:
-    try:
-        write_whole(_file(folder, key), json.dumps(msgspec.structs.asdict(entry)).encode())
-    except OSError as error:
-        raise GraderError(f"cannot write to the cache {folder}: {error}") from None
+def store(folder: Path, key: str, stored: Entry | Listing) -> None:
+    write_whole(_file(folder, key), json.dumps(msgspec.structs.asdict(stored)).encode())

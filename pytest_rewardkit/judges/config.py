@@ -26,6 +26,7 @@ from pytest_rewardkit.judges.models import (
     Panel,
     Samples,
     Seconds,
+    slug,
 )
 from pytest_rewardkit.judges.scales import Binary, Likert, Numeric, OutputFormat, Rubric
 from pytest_rewardkit.sandbox import places
@@ -156,21 +157,27 @@ def read_panel(file: str, table: dict[str, Any], settings: Settings, text: str =
 
 def named(criteria: list[Criterion], explicit: list[str], *, guarded: bool) -> dict[str, Criterion]:
     """By name. One that the author did not choose is made unique."""
-    taken = {GUARD} if guarded else set()
+    taken, chosen = {GUARD} if guarded else set(), set(explicit)
     for name in explicit:
         if name in taken:
             cause = "is reserved for the guard" if guarded and name == GUARD else "is used twice"
             raise ValueError(f"criterion: the name {name!r} {cause}")
         taken.add(name)
-    unclaimed, result = set(explicit), {}
+    # Of those with an explicit name's spelling, the one that is not named after its text has it.
+    holders = {
+        found.name: position
+        for position, found in sorted(
+            enumerate(criteria, 1), key=lambda pair: pair[1].name != slug(pair[1].description)
+        )
+        if found.name in chosen
+    }
+    copies: dict[str, int] = {}
+    result = {}
     for position, criterion in enumerate(criteria, 1):
         name = base = criterion.name or f"criterion_{position}"
-        if name in unclaimed:
-            unclaimed.remove(name)
-        else:
-            copy = 1
-            while name in taken:
-                name = f"{base}_{(copy := copy + 1)}"
+        while name in taken and holders.get(name) != position:
+            copies[base] = copies.get(base, 1) + 1
+            name = f"{base}_{copies[base]}"
         taken.add(name)
         result[name] = replace(criterion, name=name)
     return result
@@ -267,7 +274,7 @@ def _validate_jev(panel: Panel, files: list[str]) -> None:
     require_extra("typesafe_sdk", "jev", 'judge = "jev"')
     judge = panel.judge
     refused = {
-        "an image in files": any(map(formats.is_image, files)),
+        "an image in files": any(map(formats.is_image, [*files, judge.reference or ""])),
         "atif-trajectory": judge.atif_trajectory,
         "prompt_template": panel.template,
         "guard": judge.guard != "off",

@@ -24,6 +24,8 @@ class Docket:
             return cls(panel, {} if isinstance(panel.judge, AgentJudge) else gather(panel, text))
         except (GraderError, SubmissionError) as error:
             return cls(panel, obstacle=error)
+        except RecursionError:
+            return cls(panel, obstacle=SubmissionError("the submission is nested too deeply"))
 
     async def heard(self, court: "Court") -> Verdicts:
         from pytest_rewardkit.judges.hearing import hear

@@ -1,6 +1,6 @@
 """Gather what a judge will see, as the bytes that are there now."""
 
-import glob
+import fnmatch
 import hashlib
 import os
 from collections.abc import Iterator
@@ -45,9 +45,9 @@ class Part:
 
     @cached_property
     def digest(self) -> str:
-        digest = hashlib.sha256(
-            ascii((self.label, self.kind, self.reference, self.status)).encode()
-        )
+        # The note on a part that is absent may hold this machine's paths.
+        about = self.label, self.kind, self.reference, self.status, self.present and self.note
+        digest = hashlib.sha256(ascii((about, self.media_type)).encode())
         digest.update(self.content)
         for line in self.lines:
             digest.update("\0".join(("", *line)).encode(errors="replace"))
@@ -62,7 +62,7 @@ class Evidence:
     def digest(self) -> str:
         return hashlib.sha256("".join(part.digest for part in self.parts).encode()).hexdigest()
 
-    @property
+    @cached_property
     def absence(self) -> str | None:
         """Why there is nothing of the submission to judge, if so."""
         own = [part for part in self.parts if not part.reference]
@@ -99,17 +99,19 @@ class _Gatherer:
         reference = reference or self._here.in_tree(located)
         if not reference and within(located, self._here.workspace):
             self._here.require_workspace()
-        files = self._expand(located, path, reference)
-        count = 0
-        for count, file in enumerate(files, 1):
-            if count > MAX_FILES:
+        found: set[Path] = set()  # `**/*` reaches a file by several ways
+        for file in self._expand(located, path, reference):
+            if file in found:
+                continue
+            if len(found) == MAX_FILES:
                 note = f"{path} has more than the limit of {MAX_FILES:,} files"
                 yield Part(path, reference=reference, status="left-out", note=note)
                 return
+            found.add(file)
             if (file, reference) not in self._parts:
                 self._parts[file, reference] = self._read(file, reference)
             yield self._parts[file, reference]
-        if not count:
+        if not found:
             if reference:
                 raise GraderError(f"the reference {path} has no files")
             yield Part(path, status="missing", note=f"{path} has no files")
@@ -130,27 +132,30 @@ class _Gatherer:
         elif pattern[0] == "**":
             yield from self._match(folder, pattern[1:], reference)
             for child in self._children(folder, reference) if pattern[1:] else ():
-                if child.is_dir() and not child.is_symlink():
+                if os.path.isdir(child) and not os.path.islink(child):
                     yield from self._match(child, pattern, reference)
         else:
-            for name in sorted(glob.glob(pattern[0], root_dir=folder)):
-                passed_over = name in _PASSED_OVER and name != pattern[0]
-                if not passed_over and (reference or not self._here.in_tree(folder / name)):
-                    yield from self._match(folder / name, pattern[1:], reference)
+            for child in self._children(folder, reference, pattern[0]):
+                yield from self._match(child, pattern[1:], reference)
 
-    def _children(self, folder: Path, reference: bool) -> list[Path]:
+    def _children(self, folder: Path, reference: bool, pattern: str = "*") -> list[Path]:
         try:
-            names = sorted(os.listdir(self._here.follow(folder)))
+            names = sorted(fnmatch.filter(os.listdir(self._here.follow(folder)), pattern))
         except (OSError, SubmissionError):
             return []
-        children = [folder / name for name in names if name[0] != "." and name not in _PASSED_OVER]
+        children = [
+            folder / name
+            for name in names
+            if (name[0] != "." or pattern[0] == ".")
+            and (name not in _PASSED_OVER or name == pattern)
+        ]
         return [child for child in children if reference or not self._here.in_tree(child)]
 
     def _walk(self, located: Path, reference: bool) -> Iterator[Path]:
         pending = [located]
         while pending:
             path = pending.pop()
-            is_folder = os.path.isdir(path) and (path == located or not path.is_symlink())
+            is_folder = os.path.isdir(path) and (path == located or not os.path.islink(path))
             if is_folder:
                 pending += reversed(self._children(path, reference))
             else:
@@ -200,9 +205,9 @@ class _Gatherer:
                 part.content = b"%s\n[... cut ...]\n%s" % (head, stream.read(len(head)))
                 part.status, part.note = "cut", f"{size:,} bytes"
         sample = part.content[:8192]
-        if b"\0" in sample and sum(byte < 9 or 13 < byte < 27 for byte in sample) * 20 > len(
-            sample
-        ):
+        # A stray control character must not be a way to hide a file from the judge.
+        controls = sum(byte < 9 or 13 < byte < 27 for byte in sample) if b"\0" in sample else 0
+        if controls * 20 > len(sample):
             part.content, part.status, part.note = b"", "unreadable", f"not text; {size:,} bytes"
 
 
@@ -219,17 +224,17 @@ def _trajectory(path: str) -> Iterator[Part]:
 
 
 def _media(trajectory: Trajectory, folder: Path) -> Iterator[Part]:
-    room = MAX_MEDIA_BYTES
-    for source in {
-        each.path: each for step in trajectory.all_steps for each in step.media
-    }.values():
+    here, room = places.current(), MAX_MEDIA_BYTES
+    sources = {source.path: source for step in trajectory.all_steps for source in step.media}
+    for source in sources.values():
         kind: Kind = "audio" if source.media_type.startswith("audio") else "image"
         part = Part(f"trajectory media {source.path[:200]}", kind, media_type=source.media_type)
         try:
-            content = places.current().read(reader.inside(folder, source.path), MAX_MEDIA_BYTES)
-            if len(content) > room:
+            file = reader.inside(folder, source.path)
+            if here.regular_file(file).stat().st_size > room:
                 raise SubmissionError(f"past the limit of {MAX_MEDIA_BYTES >> 20} MiB of media")
-            part.content, room = content, room - len(content)
+            part.content = here.read(file, room)
+            room -= len(part.content)
         except SubmissionError as error:
             part.status, part.note = "left-out", str(error)
         yield part

@@ -1,13 +1,13 @@
 """Evidence, converted and cut to a model's context."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pytest_rewardkit.errors import GraderError, SubmissionError
-from pytest_rewardkit.judges import formats
-from pytest_rewardkit.judges.evidence import Evidence, Part
+from pytest_rewardkit.judges import credentials, formats
+from pytest_rewardkit.judges.evidence import NO_EVIDENCE, Evidence, Part
 from pytest_rewardkit.sandbox.forks import Child, bounded
 from pytest_rewardkit.sandbox.places import decode
 from pytest_rewardkit.scoring.score import clip
@@ -28,14 +28,14 @@ class Exhibit:
     text: str = ""
     url: str = ""  # an image or a sound, as a data URL
 
-    def record(self) -> dict[str, Any]:
+    def record(self, secrets: list[str]) -> dict[str, Any]:
         fields = {
             "path": self.part.label,
             "status": self.status,
             "kind": self.part.kind,
             "reference": self.part.reference,
-            "note": self.note,
-            "excerpt": clip(self.text, _EXCERPT),
+            "note": credentials.redact(self.note, secrets),
+            "excerpt": clip(credentials.redact(self.text, secrets), _EXCERPT),
         }
         return {key: value for key, value in fields.items() if value}
 
@@ -45,11 +45,14 @@ class Converter:
 
     def __init__(self) -> None:
         self._started: dict[str, asyncio.Future[dict[str, str | Exception]]] = {}
+        self._texts: dict[str, str] = {}  # by digest: many criteria may share one file
 
-    def start(self, evidence: Evidence) -> None:
+    def start(self, evidence: Iterable[Evidence]) -> None:
+        """One child for all of a judge's evidence, however many lists of files it has."""
         parts = {
             part.digest: part
-            for part in evidence.parts
+            for each in evidence
+            for part in each.parts
             if part.kind in ("document", "image")
             and part.present
             and part.digest not in self._started
@@ -59,17 +62,19 @@ class Converter:
             self._started |= dict.fromkeys(parts, asyncio.ensure_future(child.awaited()))
 
     async def exhibits(self, evidence: Evidence) -> list[Exhibit]:
-        self.start(evidence)
+        """`start` has been given `evidence`."""
         return [await self._exhibit(part) for part in evidence.parts]
 
     async def _exhibit(self, part: Part) -> Exhibit:
         exhibit = Exhibit(part, part.status, part.note)
         if not part.present:
             return exhibit
-        if part.kind == "text":
-            return replace(exhibit, text=decode(part.content))
-        if part.kind == "trajectory":
-            return replace(exhibit, text=render.render(part.lines, float("inf"))[0])
+        if part.kind in ("text", "trajectory"):
+            if part.digest not in self._texts:
+                self._texts[part.digest] = (
+                    render.render(part.lines)[0] if part.lines else decode(part.content)
+                )
+            return replace(exhibit, text=self._texts[part.digest])
         if part.kind == "audio":
             return replace(exhibit, url=formats.data_url(part.media_type, part.content))
         converted = (await asyncio.shield(self._started[part.digest]))[part.digest]
@@ -103,14 +108,14 @@ def without(exhibits: list[Exhibit], kind: str, why: str, *, beyond: int = 0) ->
 
 def fit(exhibits: list[Exhibit], tokens: float, count: Callable[[str], float]) -> list[Exhibit]:
     """Cut the submission's largest parts until all fit in `tokens`. References are never cut."""
+    own = [found for found in exhibits if not found.part.reference]
+    if own and all(found.status in ("missing", "left-out") for found in own):
+        raise SubmissionError(NO_EVIDENCE + "; ".join(found.note for found in own[:5]))
     images = min(MAX_IMAGES, max(1, int(tokens // 2 // MEDIA_TOKENS)))
     exhibits = without(exhibits, "image", "too many images for one request", beyond=images)
     overhead = [_HEADING_TOKENS + MEDIA_TOKENS * bool(found.url) for found in exhibits]
-    if (
-        sum(overhead) + sum(len(found.text.encode(errors="replace")) for found in exhibits)
-        <= tokens
-    ):
-        return exhibits  # no token is shorter than a byte
+    if sum(overhead) + 4 * sum(len(found.text) for found in exhibits) <= tokens:
+        return exhibits  # no character takes more than four tokens
     sizes = [count(found.text) for found in exhibits]
     sized = list(zip(exhibits, sizes, overhead, strict=True))
     room = tokens - sum(size + extra for found, size, extra in sized if found.part.reference)

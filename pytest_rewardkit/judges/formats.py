@@ -64,11 +64,14 @@ def image_url(path: str, content: bytes) -> str:
     require_extra("PIL", "image", f"showing {path} to a judge")
     image = images.load(content)
     small = len(content) <= _MAX_IMAGE_BYTES and max(image.size) <= _MAX_SIDE
-    if small and image.format in _ACCEPTED_IMAGES:
+    if small and image.format in _ACCEPTED_IMAGES and not getattr(image, "is_animated", False):
         return data_url(_ACCEPTED_IMAGES[image.format], content)
-    if image.mode.startswith("I;16"):
-        image = image.point(lambda value: value / 256)
-    image = image.convert("RGBA")
+    try:
+        if image.mode.startswith("I;16"):
+            image = image.convert("I").point(lambda value: value / 256)
+        image = image.convert("RGBA")
+    except ValueError as error:
+        raise SubmissionError(f"the image cannot be shown: {error}") from None
     image.thumbnail((_MAX_SIDE, _MAX_SIDE))
     image.save(encoded := io.BytesIO(), "PNG")
     if encoded.tell() <= _MAX_IMAGE_BYTES:

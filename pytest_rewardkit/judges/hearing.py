@@ -1,7 +1,6 @@
 """Ask one panel's questions: from the cache or with retries, for each sample."""
 
 import asyncio
-import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,19 +12,12 @@ from pytest_rewardkit.judges import cache, credentials, prompt, usage, votes
 from pytest_rewardkit.judges.evidence import Evidence
 from pytest_rewardkit.judges.exhibits import Exhibit
 from pytest_rewardkit.judges.models import AgentJudge, JevJudge, Panel, Verdicts
-from pytest_rewardkit.judges.questions import (
-    MAX_ANSWERS,
-    MAX_FAILURES,
-    Answer,
-    InvalidAnswer,
-    Question,
-    questions,
-)
-from pytest_rewardkit.judges.speaker import BatchTooLarge, Court, Speaker, Transient, Unusable
+from pytest_rewardkit.judges.questions import Answer, InvalidAnswer, Question, questions
+from pytest_rewardkit.judges.retries import Caller
+from pytest_rewardkit.judges.speaker import BatchTooLarge, Court, Speaker, Unusable
 from pytest_rewardkit.scoring.score import clip
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30
-_OUTAGE = 16  # this many questions in a row out of retries, and the rest are not tried
+_MAX_CAUSE = 1000
 _MAX_OUTPUT = 200_000
 
 
@@ -50,18 +42,19 @@ async def hear(
 ) -> Verdicts:
     if court.settings.perturbation == "order":
         panel = msgspec.structs.replace(panel, criteria=dict(reversed(panel.criteria.items())))
-    return await _Hearing(speaker_for(panel, evidence, court)).verdicts()
+    speaker = speaker_for(panel, evidence, court)
+    return await _Hearing(speaker, Caller(speaker)).verdicts()
 
 
 @dataclass
 class _Hearing:
     speaker: Speaker
+    caller: Caller
     replies: dict[tuple[str, int], str] = field(default_factory=dict)
-    seen: dict[str, dict[str, Any]] = field(default_factory=dict)
-    calls: int = 0
+    listings: dict[str, cache.Listing] = field(default_factory=dict)  # by key
+    latest: dict[tuple[str, ...], tuple[object, str]] = field(default_factory=dict)  # by files
     cached: int = 0
     hopeless: str | None = None
-    failures_in_a_row: int = 0
 
     async def verdicts(self) -> Verdicts:
         speaker, panel = self.speaker, self.speaker.panel
@@ -70,10 +63,6 @@ class _Hearing:
             *(asyncio.gather(*(self._ballot(question, n) for n in samples)) for question in asked)
         )
         verdicts = votes.count(panel, ballots)
-        for evidence in speaker.evidence.values():  # what no call got as far as showing
-            for part in evidence.parts:
-                status = "left-out" if part.present else part.status
-                self.seen.setdefault(part.label, Exhibit(part, status, part.note).record())
         judge = msgspec.to_builtins(panel.judge) | (
             {"version": speaker.version} if speaker.version else {}
         )
@@ -81,9 +70,9 @@ class _Hearing:
             "judge": judge,
             "judge_output": self._output(),
             "usage": usage.total(speaker.usage),
-            "calls": self.calls,
+            "calls": self.caller.calls,
             "cached_calls": self.cached,
-            "evidence": list(self.seen.values()),
+            "evidence": self._evidence(),
             "isolation": speaker.isolation,
             "judge_logs": speaker.logs,
             "warnings": list(
@@ -91,6 +80,17 @@ class _Hearing:
             ),
         }
         return verdicts
+
+    def _evidence(self) -> list[dict[str, Any]]:
+        shown = [record for listing in self.listings.values() for record in listing.evidence]
+        records = {record["path"]: record for record in shown}
+        for evidence in self.speaker.evidence.values():
+            for part in evidence.parts:
+                if part.label not in records:
+                    unjudged = ("left-out", "no verdict was given on it")
+                    state = unjudged if part.present else (part.status, part.note)
+                    records[part.label] = Exhibit(part, *state).record(self.speaker.court.secrets)
+        return list(records.values())
 
     def _output(self) -> str:
         if len(self.replies) == 1:
@@ -117,37 +117,64 @@ class _Hearing:
                 *(self._ballot(half, sample) for half in question.halves())
             )
             return first | second
-        except Unusable as error:
-            self.hopeless = str(error)
-            cause: Exception = GraderError(self.hopeless)
-        except (GraderError, SubmissionError) as error:
-            cause = error
-        except Exception as error:  # a fault of ours, or of a registered backend
-            cause = GraderError(describe(error))
+        except Exception as error:
+            if isinstance(error, Unusable):
+                self.hopeless = str(error)
+            fault = SubmissionError if isinstance(error, SubmissionError) else GraderError
+            cause = fault(self._safe(error))
         return {criterion.name or "": cause for criterion in question.criteria}
+
+    def _safe(self, error: Exception) -> str:
+        """A provider may quote the key. It is taken out first, so that no cut leaves half of it."""
+        said = str(error) if isinstance(error, Unusable) else describe(error)
+        return clip(credentials.redact(said, self.speaker.court.secrets), _MAX_CAUSE)
 
     async def _answers(self, question: Question, sample: int) -> dict[str, Answer]:
         speaker, settings = self.speaker, self.speaker.court.settings
         if (evidence := speaker.evidence.get(question.files)) and evidence.absence:
             raise SubmissionError(evidence.absence)
         key = self._key(question, sample) if settings.cache else ""
-        entry = cache.load(settings.cache, key) if settings.cache else None
+        entry = cache.load(settings.cache, key, cache.Entry) if settings.cache else None
         if entry and self._is_whole(entry, question):
             self.cached += 1
+            self._recall(entry.listing)
         elif settings.replay:
             raise GraderError(f"--reward-replay: no cached verdict for {question.label}")
         else:
             entry = await self._live(question)
-            if settings.cache:
-                cache.store(settings.cache, key, entry)
+            self._store(key, entry)
         if entry.split:
             raise BatchTooLarge
         speaker.version = entry.version
-        self.seen |= {record["path"]: record for record in entry.evidence}
         if entry.refusal:
             raise SubmissionError(entry.refusal)
         self.replies[question.label, sample] = entry.reply
         return speaker.read(question, entry.reply)
+
+    def _store(self, key: str, stored: cache.Entry | cache.Listing) -> None:
+        if folder := self.speaker.court.settings.cache:
+            try:
+                cache.store(folder, key, stored)
+            except OSError as error:  # the verdict is paid for, and stands
+                self.speaker.warnings.append(f"cannot write to {folder}: {error.strerror}")
+
+    def _recall(self, key: str | None) -> None:
+        folder = self.speaker.court.settings.cache
+        if folder and key and key not in self.listings:
+            self.listings[key] = cache.load(folder, key, cache.Listing) or cache.Listing(
+                evidence=[]
+            )
+
+    def _listed(self, question: Question) -> str | None:
+        """The key of what the judge saw, worked out once for all who saw the same."""
+        if not (records := self.speaker.seen(question)):
+            return None
+        known, key = self.latest.get(question.files, (None, ""))
+        if known is not records:
+            self.latest[question.files] = records, (key := cache.key_of(records))
+            self.listings[key] = cache.Listing(evidence=records)
+            self._store(key, self.listings[key])
+        return key
 
     def _is_whole(self, entry: cache.Entry, question: Question) -> bool:
         try:
@@ -174,53 +201,16 @@ class _Hearing:
             entry = cache.Entry(version=speaker.version)
             try:
                 entry.reply = credentials.redact(
-                    await self._with_retries(question), speaker.court.secrets
+                    await self.caller.reply(question), speaker.court.secrets
                 )
             except Unusable as error:
                 self.hopeless = str(error)  # before the next in line takes this turn
                 raise
             except SubmissionError as error:
-                entry.refusal = credentials.redact(str(error), speaker.court.secrets)
+                entry.refusal = self._safe(error)
             except BatchTooLarge as error:
                 if len(question.criteria) == 1:
                     raise GraderError(str(error)) from None
                 entry.split = True
-        entry.evidence = [
-            {**record, "excerpt": credentials.redact(record["excerpt"], speaker.court.secrets)}
-            if "excerpt" in record
-            else record
-            for record in speaker.seen(question)
-        ]
+        entry.listing = self._listed(question)
         return entry
-
-    async def _with_retries(self, question: Question) -> str:
-        seconds = self.speaker.panel.judge.timeout
-        invalid, failures, correction, last = 0, 0, "", "no reply"
-        try:
-            async with asyncio.timeout(seconds) as limit:
-                while invalid < MAX_ANSWERS and failures < MAX_FAILURES:
-                    try:
-                        self.calls += 1
-                        reply = await self.speaker.ask(question, correction)
-                        self.speaker.read(question, reply)
-                    except InvalidAnswer as error:
-                        invalid, last, correction = (
-                            invalid + 1,
-                            str(error),
-                            prompt.correction(str(error)),
-                        )
-                    except Transient as error:
-                        failures, last = failures + 1, str(error)
-                        backoff = min(_FIRST_PAUSE * 2 ** (failures - 1), _LONGEST_PAUSE)
-                        pause = max(error.retry_after, backoff * random.uniform(0.75, 1))
-                        if asyncio.get_running_loop().time() + pause >= (limit.when() or 0):
-                            raise TimeoutError from None
-                        await asyncio.sleep(pause if failures < MAX_FAILURES else 0)
-                    else:
-                        self.failures_in_a_row = 0
-                        return reply
-            cause = f"no valid verdict in {invalid + failures} attempts: {last}"
-        except TimeoutError:
-            cause = f"no verdict within the judge's timeout of {seconds:g} s: {last}"
-        self.failures_in_a_row += invalid < MAX_ANSWERS
-        raise (Unusable if self.failures_in_a_row >= _OUTAGE else GraderError)(cause)

@@ -24,6 +24,7 @@ class JevSpeaker(Speaker):
     ) -> None:
         super().__init__(panel, evidence, court)
         self._fitted: dict[tuple[str, ...], list[Exhibit]] = {}
+        self._records: dict[tuple[str, ...], list[dict[str, Any]]] = {}
 
     async def prepare(self, question: Question) -> None:
         import typesafe_sdk  # noqa: F401
@@ -32,16 +33,20 @@ class JevSpeaker(Speaker):
             raise Unusable(
                 "--reward-budget cannot be kept: JEV reports no cost. Use --reward-max-calls"
             )
-        if question.files not in self._fitted:
-            whole = await self.court.converter.exhibits(self.evidence[question.files])
-            self._fitted[question.files] = exhibits.fit(
+        files = question.files
+        if not self._fitted:
+            self.court.converter.start(self.evidence.values())
+        if files not in self._fitted:
+            whole = await self.court.converter.exhibits(self.evidence[files])
+            self._fitted[files] = fitted = exhibits.fit(
                 exhibits.without(whole, "image", "JEV takes only text"),
                 _CONTEXT_TOKENS,
                 lambda text: len(text.encode(errors="replace")) / _BYTES_A_TOKEN,
             )
+            self._records[files] = [found.record(self.court.secrets) for found in fitted]
 
     def seen(self, question: Question) -> list[dict[str, Any]]:
-        return [found.record() for found in self._fitted[question.files]]
+        return self._records[question.files]
 
     def turn(self, question: Question) -> contextlib.AbstractAsyncContextManager[None]:
         return self.court.limits.llm.taken()
@@ -103,12 +108,12 @@ class JevSpeaker(Speaker):
 def _classified(error: Exception) -> Exception:
     import typesafe_sdk as sdk
 
-    said, status = f"jev: {str(error)[:600]}", getattr(error, "status", None)
+    said, status = f"jev: {error}", getattr(error, "status", None)
     if isinstance(error, sdk.TypeSafeAPIResponseValidationError):
         return InvalidAnswer(said)
     if isinstance(error, sdk.TypeSafeAPIConnectionError | sdk.TypeSafeAPITimeoutError):
         return Transient(said)
-    if status in (None, 401, 403, 404):
+    if status in (None, 401, 402, 403, 404):
         return Unusable(f"{said} (Check TYPESAFE_API_KEY and the model)")
     if status in (408, 429) or status >= 500:
         return Transient(said, getattr(error, "headers", None))

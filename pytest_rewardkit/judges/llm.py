@@ -14,12 +14,14 @@ from pytest_rewardkit.judges.evidence import Evidence
 from pytest_rewardkit.judges.exhibits import Exhibit
 from pytest_rewardkit.judges.models import Panel
 from pytest_rewardkit.judges.questions import InvalidAnswer, Question, is_claude, questions
-from pytest_rewardkit.judges.speaker import Court, Speaker, Unusable
+from pytest_rewardkit.judges.speaker import Court, Overflow, Speaker, Unusable
 
 _SHRINK, _SMALLEST_CONTEXT = 0.5, 300
 _CACHEABLE_CHARACTERS = 4000  # providers cache no prefix under about 1,024 tokens
 _LEAD_SECONDS, _LEAD_CHARACTERS_A_SECOND = 5, 40_000
 _OUTPUT_TOKENS, _OUTPUT_TOKENS_A_CRITERION = 4096, 400
+_THINKING_TOKENS = {"high": 8192, "xhigh": 16384, "max": 32768}
+_SUBSCRIPTION = "CLAUDE_CODE_OAUTH_TOKEN"
 _INPUT_MARGIN = 1.6  # for another tokenizer, and for the price of writing to a cache
 _AS_LONG_AS_MEDIA = "x " * exhibits.MEDIA_TOKENS
 
@@ -32,12 +34,8 @@ class _Prefix:
     tokens: float
     fitted: list[Exhibit] = field(default_factory=list)
     blocks: list[prompt.Block] = field(default_factory=list)
-
-    @property
-    def characters(self) -> int:
-        return sum(
-            len(found.text) + _CACHEABLE_CHARACTERS * bool(found.url) for found in self.fitted
-        )
+    records: list[dict[str, Any]] = field(default_factory=list)
+    characters: int = 0
 
 
 class LLMSpeaker(Speaker):
@@ -46,18 +44,23 @@ class LLMSpeaker(Speaker):
     ) -> None:
         super().__init__(panel, evidence, court)
         self._model = panel.judge.model or ""
-        self._questions = questions(panel)
-        self._sharers = Counter(map(self._lead_of, self._questions * panel.judge.samples))
+        self._questions: dict[tuple[str, ...], list[Question]] = {}
+        self._sharers: Counter[object] = Counter()
+        for question in questions(panel):
+            self._questions.setdefault(question.files, []).append(question)
+            self._sharers[self._lead_of(question)] += panel.judge.samples
         self._prefixes: dict[tuple[str, ...], asyncio.Future[_Prefix]] = {}
         self._leads: dict[object, asyncio.Event] = {}
 
     def _lead_of(self, question: Question) -> object:
-        """Equal for calls that begin alike. A template puts the criteria first."""
-        return question if self.panel.template else question.files
+        """Equal for calls that begin alike. Providers put the schema first, and then a template."""
+        names = [found.name for found in question.criteria] if self.panel.template else []
+        return question.files, json.dumps(question.schema), *names
 
     async def prepare(self, question: Question) -> None:
+        if not self._prefixes:
+            self.court.converter.start(self.evidence.values())
         if question.files not in self._prefixes:
-            self.court.converter.start(self.evidence[question.files])
             self._prefixes[question.files] = asyncio.ensure_future(self._prefix(question.files))
         await self._prefixes[question.files]
 
@@ -70,20 +73,38 @@ class LLMSpeaker(Speaker):
             shown = exhibits.without(shown, "image", f"{self._model} takes no images")
         if not model.hears:
             shown = exhibits.without(shown, "audio", f"{self._model} takes no audio")
-        asked = (question for question in self._questions if question.files == files)
+        effort, settings = self.panel.judge.reasoning_effort, self.court.settings
+        overridden = settings.judge or settings.effort
+        if model.listed and not model.reasons and effort not in (None, "medium") and not overridden:
+            self.warnings.append(f"judge.reasoning_effort has no effect with {self._model}")
         longest = max(
-            ("".join(prompt.template_and_task(q, self.panel.template)) for q in asked), key=len
+            sum(map(len, prompt.template_and_task(question, self.panel.template)))
+            for question in self._questions[files]
         )
-        prefix = _Prefix(shown, model.context * 0.85 - len(longest) / 2)
+        prefix = _Prefix(shown, model.context * 0.85 - longest / 2)
         self._fit(prefix)
         return prefix
 
     def _fit(self, prefix: _Prefix) -> None:
-        prefix.fitted = exhibits.fit(prefix.whole, prefix.tokens, client.count_tokens)
-        prefix.blocks = prompt.evidence_blocks(prefix.fitted, self.court.settings.perturbation)
+        prefix.fitted = fitted = exhibits.fit(prefix.whole, prefix.tokens, client.count_tokens)
+        prefix.blocks = prompt.evidence_blocks(fitted, self.court.settings.perturbation)
+        prefix.records = [found.record(self.court.secrets) for found in fitted]
+        prefix.characters = sum(
+            len(found.text) + _CACHEABLE_CHARACTERS * bool(found.url) for found in fitted
+        )
+
+    def _shrink(self, prefix: _Prefix) -> None:
+        size = sum(
+            client.count_tokens(found.text) + exhibits.MEDIA_TOKENS * bool(found.url)
+            for found in prefix.fitted
+        )
+        prefix.tokens = min(prefix.tokens, size) * _SHRINK
+        if prefix.tokens < _SMALLEST_CONTEXT:
+            raise GraderError(f"the prompt does not fit the context of {self._model}")
+        self._fit(prefix)
 
     def seen(self, question: Question) -> list[dict[str, Any]]:
-        return [found.record() for found in self._prefixes[question.files].result().fitted]
+        return self._prefixes[question.files].result().records
 
     def _shares_prefix(self, question: Question) -> bool:
         return self._sharers[self._lead_of(question)] > 1
@@ -109,30 +130,27 @@ class LLMSpeaker(Speaker):
 
     async def ask(self, question: Question, correction: str) -> str:
         prefix = self._prefixes[question.files].result()
-        while True:
-            sent = prefix.blocks
-            request = self._request(question, sent, correction)
-            async with self.court.limits.call(self._most_it_costs(question, request)) as charge:
-                try:
-                    response = await client.litellm().acompletion(**request)
-                except Exception as error:
+        sent = prefix.blocks
+        request = self._request(question, sent, correction)
+        async with self.court.limits.call(self._most_it_costs(question, request)) as charge:
+            try:
+                response = await client.litellm().acompletion(**request)
+            except Exception as error:
+                if not failures.may_be_billed(error):
                     charge.usd = 0
-                    if not failures.overflows(error):
-                        has_media = any(block["type"] != "text" for block in sent)
-                        raise failures.classified(error, self._model, has_media) from None
-                else:
-                    self.usage.append(used := self._usage(response))
-                    charge.usd = used.get("cost_usd", charge.usd)
-                    return _text_of(response)
-            if sent is prefix.blocks:  # else another call has cut it meanwhile
-                size = sum(
-                    client.count_tokens(found.text) + exhibits.MEDIA_TOKENS * bool(found.url)
-                    for found in prefix.fitted
-                )
-                prefix.tokens = min(prefix.tokens, size) * _SHRINK
-                if prefix.tokens < _SMALLEST_CONTEXT:
-                    raise GraderError(f"the prompt does not fit the context of {self._model}")
-                self._fit(prefix)
+                if failures.overflows(error):
+                    if sent is prefix.blocks:  # else another call has cut it meanwhile
+                        self._shrink(prefix)
+                    raise Overflow(f"the prompt is too long for {self._model}") from None
+                raise failures.classified(
+                    error,
+                    self._model,
+                    has_media=any(one.url and not one.part.reference for one in prefix.fitted),
+                    variable=_SUBSCRIPTION if "api_key" in request else "",
+                ) from None
+            self.usage.append(used := self._usage(response))
+            charge.usd = used.get("cost_usd", charge.usd)
+        return _text_of(response)
 
     def _request(
         self, question: Question, blocks: list[prompt.Block], correction: str
@@ -158,9 +176,7 @@ class LLMSpeaker(Speaker):
         }
         if judge.reasoning_effort != "medium" or client.describe_model(self._model).reasons:
             request["reasoning_effort"] = judge.reasoning_effort
-        token = credentials.subscription(
-            "CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"
-        )
+        token = credentials.subscription(_SUBSCRIPTION, "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
         if token and self._model.startswith(("anthropic/", "claude")):
             request["api_key"] = token
         return request
@@ -170,6 +186,7 @@ class LLMSpeaker(Speaker):
         if self.court.settings.budget is None:
             return 0
         room = _OUTPUT_TOKENS + _OUTPUT_TOKENS_A_CRITERION * len(question.criteria)
+        room += _THINKING_TOKENS.get(self.panel.judge.reasoning_effort or "", 0)
         request["max_tokens"] = min(room, client.describe_model(self._model).max_output or room)
         system, user = (message["content"] for message in request["messages"])
         texts = [

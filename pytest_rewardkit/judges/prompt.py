@@ -53,7 +53,7 @@ def template_and_task(question: Question, template: str | None) -> tuple[str, st
 
 
 def correction(problem: str) -> str:
-    return f"\n\nAn earlier reply could not be used: {problem}. Keep exactly to the format."
+    return f"\n\nAn earlier reply could not be used: {problem[:300]}. Keep exactly to the format."
 
 
 def evidence_blocks(exhibits: list[Exhibit], perturbation: str | None = None) -> list[Block]:
@@ -109,7 +109,9 @@ def _merged(pieces: list[str | Block]) -> list[Block]:
         if run:
             # A file name or a trajectory can hold half a surrogate pair, which no client sends.
             blocks.append(text_block("\n".join(run).encode(errors="replace").decode()))
-        blocks, run = [*blocks, piece] if piece else blocks, []
+            run.clear()
+        if piece:
+            blocks.append(piece)
     return blocks
 
 

@@ -78,10 +78,9 @@ class Question:
 
     def read(self, text: str) -> dict[str, Answer]:
         """The answers by criterion name."""
-        document = _only_object(text)
-        if len(self.keyed) == 1 and not isinstance(
-            document.get(key := next(iter(self.keyed))), dict
-        ):
+        alone = len(self.keyed) == 1
+        document = {"score": text.strip()} if alone and "{" not in text else _only_object(text)
+        if alone and not isinstance(document.get(key := next(iter(self.keyed))), dict):
             document = {key: document}
         answers = {}
         for key, criterion in self.keyed.items():
@@ -91,7 +90,7 @@ class Question:
             try:
                 value = criterion.output_format.normalize(verdict["score"])
             except (ValueError, OverflowError) as error:
-                raise InvalidAnswer(f"{key}: {str(error)[:200]}") from None
+                raise InvalidAnswer(f"{key}: {error}") from None
             reasoning = str(verdict.get("reasoning") or "")
             answers[criterion.name or key] = Answer(verdict["score"], value, reasoning)
         return answers
@@ -107,12 +106,12 @@ def _object(**properties: dict[str, Any]) -> dict[str, Any]:
 
 
 def _only_object(text: str) -> dict[str, Any]:
-    """The reply's JSON object. With a second one, either might be a quote from the submission."""
+    """The object that ends the reply. One that more follows may be a quote from the submission."""
     start, end = text.find("{"), text.rfind("}")
     if not 0 <= start < end:
         raise InvalidAnswer("there is no whole JSON object in the reply")
-    if "{" in text[end:]:
-        raise InvalidAnswer("a second JSON object is cut off")
+    if text[end + 1 :].strip().strip("`"):
+        raise InvalidAnswer("the reply goes on after its JSON object")
     try:
         document: dict[str, Any] = strict_json.loads(text[start : end + 1])
     except (ValueError, RecursionError) as error:

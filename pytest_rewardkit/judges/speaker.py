@@ -27,6 +27,10 @@ class Transient(Exception):
         self.retry_after = _retry_after(headers or {})
 
 
+class Overflow(Transient):
+    """The prompt was too long, and has been cut. The next try needs no pause."""
+
+
 class Unusable(Exception):
     """No call to this judge can work: a bad key, or an unknown model."""
 
@@ -91,6 +95,7 @@ class Speaker(ABC):
         """Make one call, and give the reply's text."""
 
     def seen(self, question: Question) -> list[dict[str, Any]]:
+        """What the judge was shown. Equal evidence gives the same list, not a copy."""
         return []
 
     def read(self, question: Question, reply: str) -> dict[str, Answer]:

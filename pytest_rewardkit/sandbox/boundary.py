@@ -3,109 +3,137 @@
 import contextlib
 import os
 import resource
+import signal
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_rewardkit.sandbox import linux, modes
+from pytest_rewardkit.sandbox import linux, modes, processes
+from pytest_rewardkit.sandbox.forks import fork
+from pytest_rewardkit.sandbox.listings import walk
 from pytest_rewardkit.sandbox.places import within
 
 # Below 65,536, which is all that a rootless container maps.
 _FIRST_ID, _IDS = 61_000, 4_000
 _MAX_PROCESSES = 4096
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
+_LIST = stat.S_IROTH | stat.S_IXOTH
 
 
-@dataclass
 class Boundary:
     """Made in a child process of the grader, which it changes for good."""
 
-    private: list[Path]
-    workspace: Path
-    home: Path
-
-    def __post_init__(self) -> None:
-        self.id = _FIRST_ID + os.getpid() % _IDS
-        self._grader = os.getppid()
+    def __init__(self, private: list[Path], workspace: Path, home: Path) -> None:
+        self._private, self._workspace, self._home = private, workspace, home
+        self._wanted = [path for path in (workspace, home) if path.is_dir()]
+        self._id = _FIRST_ID + os.getpid() % _IDS
+        self._grader = os.getpid()
         self._root = os.geteuid() == 0
+        self._mounts = False
 
     @contextlib.contextmanager
     def raised(self) -> Iterator[None]:
-        with contextlib.ExitStack() as changes:
-            if self._root:
-                for path in (self.home, *self.home.rglob("*")):
-                    os.chown(path, self.id, self.id, follow_symlinks=False)
+        """Modes are put back only after all that was started inside has ended."""
+        with contextlib.ExitStack() as changes, processes.contained():
             try:
-                linux.private_mounts(also=0 if self._root else linux.CLONE_NEWPID, as_id=self.id)
+                linux.private_mounts(also=linux.CLONE_NEWPID, as_id=self._id)
             except OSError as error:
                 if not self._root:
                     raise OSError(
                         f"it needs root or a user namespace, and this system refuses one ({error})"
                     ) from None
-                self._by_permissions(changes)
+                self._shut_by_permissions(changes)
             else:
-                self._by_mounts()
-            if self._root and self.workspace.is_dir() and self.workspace.stat().st_mode & 5 != 5:
-                changes.enter_context(modes.changed(self.workspace, add=5))
+                self._mounts = True
+                fork(_be_init)
+            if self._root:
+                for path in (self._home, *(entry for _, entry in walk(self._home))):
+                    os.chown(path, self._id, self._id, follow_symlinks=False)
+                if self._workspace in self._wanted and _may_lack(self._workspace, _LIST):
+                    changes.enter_context(modes.changed(self._workspace, add=_LIST))
             yield
 
-    def _wanted(self) -> list[Path]:
-        return [path for path in (self.workspace, self.home) if path.is_dir()]
+    def _shut_by_permissions(self, changes: contextlib.ExitStack) -> None:
+        for path in self._private:
+            for wanted in self._wanted:
+                if within(wanted, path):
+                    raise OSError(f"without mounts, {path} cannot be shut while {wanted} is open")
+        for path in filter(Path.exists, self._private):
+            if any(parent in self._private for parent in path.parents):
+                continue
+            changes.enter_context(modes.changed(path, remove=_OTHERS))
+            # Who may write to a directory may rename what is in it, unless it is sticky.
+            for parent in path.parents:
+                if parent.stat().st_mode & stat.S_IWOTH:
+                    changes.enter_context(modes.changed(parent, add=stat.S_ISVTX))
+        for parent in {parent for path in self._wanted for parent in path.parents}:
+            changes.enter_context(modes.changed(parent, add=stat.S_IXOTH))
 
-    def _by_mounts(self) -> None:
-        kept = {path: os.open(path, os.O_PATH) for path in self._wanted()}
-        for path in sorted(self.private, reverse=True):
+    def _shut_by_mounts(self) -> None:
+        linux.unshare(linux.CLONE_NEWNS)  # the parent must go on seeing what is hidden here
+        with contextlib.suppress(OSError):  # refused where parts of /proc are masked
+            linux.mount("proc", "/proc", "proc")
+            self._grader = 1
+        kept = {path: os.open(path, os.O_PATH) for path in self._wanted}
+        os.close(os.open(shut := self._home / os.urandom(8).hex(), os.O_CREAT, 0))
+        for path in sorted(self._private, key=lambda path: (path.is_file(), path), reverse=True):
             if path.is_dir():
                 passable = any(within(wanted, path) for wanted in kept)
                 linux.mount("tmpfs", path, "tmpfs", options="mode=111" if passable else "mode=0")
             elif path.exists():
-                os.close(os.open(shut := self.home / ".shut", os.O_CREAT, 0))
                 linux.bind(shut, path, read_only=True)
-                shut.unlink()
+        os.unlink(shut.name, dir_fd=kept[self._home])
         os.umask(0o022)
         for path, descriptor in kept.items():
             # A closed directory above it, such as /root, is replaced by an empty one.
-            for parent in reversed(path.parents):
-                if self._root and parent.exists() and not parent.stat().st_mode & stat.S_IXOTH:
+            for parent in reversed(path.parents) if self._root else ():
+                if parent.exists() and _may_lack(parent, stat.S_IXOTH):
                     linux.mount("tmpfs", parent, "tmpfs", options="mode=755")
-            hidden = not path.exists()
             path.mkdir(parents=True, exist_ok=True)
-            source = f"/proc/self/fd/{descriptor}" if hidden else path
-            linux.bind(source, path, read_only=path == self.workspace)
-
-    def _by_permissions(self, changes: contextlib.ExitStack) -> None:
-        above = {parent for path in self._wanted() for parent in path.parents}
-        for path in self.private:
-            if path.exists() and path.stat().st_mode & _OTHERS:
-                changes.enter_context(modes.changed(path, remove=_OTHERS))
-            # Who may write to a directory may rename what is in it, unless it is sticky.
-            for parent in path.parents:
-                if parent.exists() and parent.stat().st_mode & stat.S_IWOTH:
-                    changes.enter_context(modes.changed(parent, add=stat.S_ISVTX))
-        for parent in above.difference(self.private):
-            changes.enter_context(modes.changed(parent, add=stat.S_IXOTH))
+            linux.bind(f"/proc/self/fd/{descriptor}", path, read_only=path == self._workspace)
 
     def cross(self) -> None:
-        """Become the worker's user, and prove the boundary from the inside."""
+        """In the command's own process: become its user, and prove the boundary from inside."""
+        if self._mounts:
+            self._shut_by_mounts()
+        with contextlib.suppress(OSError):  # if memory runs out, the grader is not the one to go
+            Path("/proc/self/oom_score_adj").write_text("1000")
         linux.forbid_new_privileges()
         linux.empty_bounding_set()
         if self._root:
-            resource.setrlimit(resource.RLIMIT_NPROC, (_MAX_PROCESSES, _MAX_PROCESSES))
-            os.setgroups([])
-            os.setresgid(self.id, self.id, self.id)
-            os.setresuid(self.id, self.id, self.id)
-        else:
-            with contextlib.suppress(OSError):  # refused where parts of /proc are masked
-                linux.mount("proc", "/proc", "proc")
+            self._change_user()
         linux.drop_capabilities()
         linux.signal_when_parent_dies()
-        os.chdir(self.home)
+        os.chdir(self._home)
         if 0 in (*os.getresuid(), *os.getresgid()):
             raise OSError("the command would still run as root")
-        for path in self.private:
+        for path in self._private:
             if os.access(path, os.R_OK) or os.access(path, os.W_OK):
                 raise OSError(f"the command could still reach {path}")
         with contextlib.suppress(PermissionError, FileNotFoundError):
             Path(f"/proc/{self._grader}/environ").read_bytes()
             raise OSError("the command could still read the grader's environment")
+
+    def _change_user(self) -> None:
+        for stream in range(3):  # or it could not open /dev/stdin and /dev/stdout
+            if not stat.S_ISCHR(os.fstat(stream).st_mode):
+                with contextlib.suppress(OSError):
+                    os.fchown(stream, self._id, self._id)
+        with contextlib.suppress(ValueError):  # the limit is lower already
+            resource.setrlimit(resource.RLIMIT_NPROC, (_MAX_PROCESSES, _MAX_PROCESSES))
+        os.setgroups([])
+        os.setresgid(self._id, self._id, self._id)
+        os.setresuid(self._id, self._id, self._id)
+
+
+def _may_lack(path: Path, bits: int) -> bool:
+    return path.stat().st_mode & bits != bits or modes.is_changed(path)
+
+
+def _be_init() -> None:
+    """Process 1 of the command's namespace: when it ends, the kernel ends all the others."""
+    linux.signal_when_parent_dies()
+    os.closerange(0, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.pause()

@@ -66,10 +66,14 @@ def bind(source: str | Path, target: str | Path, *, read_only: bool = False) -> 
         mount("", target, flags=MS_BIND | MS_REMOUNT | MS_RDONLY | locked)
 
 
+def unshare(flags: int) -> None:
+    _call("unshare", flags)
+
+
 def private_mounts(*, also: int = 0, as_id: int | None = None) -> None:
     """Give this process mounts of its own: as root, or else through a user namespace."""
     uid, gid = os.geteuid(), os.getegid()
-    _call("unshare", CLONE_NEWNS | also | (CLONE_NEWUSER if uid else 0))
+    unshare(CLONE_NEWNS | also | (CLONE_NEWUSER if uid else 0))
     if uid:
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{as_id or uid} {uid} 1")

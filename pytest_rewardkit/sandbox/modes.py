@@ -6,7 +6,6 @@ concurrent workers do not undo each other's changes and a supervisor can tidy up
 
 import contextlib
 import fcntl
-import hashlib
 import os
 import stat
 from collections.abc import Iterator
@@ -14,18 +13,23 @@ from pathlib import Path
 
 from pytest_rewardkit.sandbox.files import locked
 
-_NOTES = Path("/tmp/pytest-rewardkit-modes")
+_NOTES = Path("/run/pytest-rewardkit")  # not in /tmp, where a submission could take the name
+_LOCK = _NOTES / ".lock"
+
+
+def _note_on(path: str | Path) -> Path:
+    """Not named by the path, which in an isolated view is another directory."""
+    status = os.stat(path)
+    return _NOTES / f"{status.st_dev}-{status.st_ino}"
 
 
 @contextlib.contextmanager
 def changed(path: Path, *, add: int = 0, remove: int = 0) -> Iterator[None]:
     _NOTES.mkdir(mode=0o700, exist_ok=True)
-    if not _notes_are_ours():
-        raise PermissionError(f"{_NOTES} belongs to another user")
-    note = _NOTES / hashlib.sha256(os.fsencode(path)).hexdigest()
+    note = _note_on(path)
     try:
         with contextlib.ExitStack() as held:
-            with locked(_NOTES / ".lock"):
+            with locked(_LOCK):
                 held.enter_context(locked(note, fcntl.LOCK_SH))
                 mode = stat.S_IMODE(path.stat().st_mode)
                 if (wanted := mode & ~remove | add) != mode:
@@ -34,25 +38,22 @@ def changed(path: Path, *, add: int = 0, remove: int = 0) -> Iterator[None]:
                     path.chmod(wanted)
             yield
     finally:
-        restore_unused()
+        restore_unused(note.name)
 
 
-def restore_unused() -> None:
-    if not _notes_are_ours():
+def restore_unused(pattern: str = "[!.]*") -> None:
+    if not os.access(_NOTES, os.W_OK):
         return
-    with locked(_NOTES / ".lock"):
-        for note in _NOTES.glob("[!.]*"):
+    with locked(_LOCK):
+        for note in _NOTES.glob(pattern):
             with contextlib.suppress(BlockingIOError), locked(note, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                mode, _, path = note.read_bytes().partition(b" ")
-                if path:
-                    with contextlib.suppress(OSError):
+                mode, _, path = os.fsdecode(note.read_bytes()).partition(" ")
+                with contextlib.suppress(OSError):
+                    if _note_on(path) == note:
                         os.chmod(path, int(mode, 8))
                 note.unlink()
 
 
-def _notes_are_ours() -> bool:
-    try:
-        status = _NOTES.lstat()
-    except OSError:
-        return False
-    return status.st_uid == os.geteuid() and status.st_mode == stat.S_IFDIR | 0o700
+def is_changed(path: Path) -> bool:
+    """Whether its present mode may be another worker's doing, and so may not last."""
+    return _note_on(path).exists()

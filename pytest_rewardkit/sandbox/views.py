@@ -2,25 +2,28 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import os
+import pickle
 import re
 import shutil
-import stat
 import subprocess
-import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from pytest_rewardkit.errors import GraderError
+from pytest_rewardkit.errors import GraderError, SubmissionError
 from pytest_rewardkit.sandbox import linux, places
 from pytest_rewardkit.sandbox.forks import Child
+from pytest_rewardkit.sandbox.listings import Listing, differences, listing, walk
 from pytest_rewardkit.sandbox.places import within
+from pytest_rewardkit.sandbox.scratch import scratch_directory as scratch_directory
 
 T = TypeVar("T")
-_Listing = dict[str, tuple[object, ...]]
+_BEFORE = "workspace-before"
+# What `cp` says of a file that is odd in itself, as opposed to a disk that is full or broken.
+_ODD_FILE = re.compile("File name too long|cannot create special file")
+_UNREADABLE_OR_GONE = ("Permission denied", "No such file or directory")
 
 
 @dataclass(frozen=True)
@@ -29,56 +32,78 @@ class Overlay:
 
     path: Path
     backend: str  # "overlayfs", "fuse-overlayfs" or "copy"
-    _original: Path
+    _at_start: Callable[[], Listing] = field(repr=False)
 
     def changes(self) -> dict[str, str]:
         """Each path that differs from the real workspace: "added", "modified" or "deleted"."""
-        return _differences(_listing(self._original), _listing(self.path))
-
-
-@contextlib.contextmanager
-def scratch_directory() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(
-        prefix="rewardkit-", dir=places.current().scratch, ignore_cleanup_errors=True
-    ) as directory:
-        yield Path(directory)
+        return differences(self._at_start(), listing(self.path))
 
 
 @contextlib.contextmanager
 def isolated(function: Callable[[Overlay], T]) -> Iterator[Child[T]]:
     """A child that runs `function` in a view of the workspace."""
-    with scratch_directory() as scratch:
-        yield Child(lambda: _in_view(function, scratch))
+    places.current().require_workspace()
+    workspace = places.current().workspace.resolve()
+    if not workspace.is_dir():
+        raise SubmissionError("the workspace was deleted")
+    with scratch_directory(for_workers=True) as scratch:
+        if within(scratch, workspace):
+            raise GraderError(f"an isolated view of {workspace} needs a TMPDIR outside it")
+        try:
+            yield Child(lambda: _in_view(function, workspace, scratch))
+        finally:
+            # Out here, so that a child that crashed is looked after too.
+            if (scratch / _BEFORE).exists():
+                _require_unchanged(workspace, pickle.loads((scratch / _BEFORE).read_bytes()))
 
 
-def _in_view(function: Callable[[Overlay], T], scratch: Path) -> T:
-    outside = places.current()
-    workspace, cwd = outside.workspace.resolve(), Path.cwd()
+def _in_view(function: Callable[[Overlay], T], workspace: Path, scratch: Path) -> T:
+    here, cwd = places.current(), workspace
+    with contextlib.suppress(FileNotFoundError):
+        cwd = Path.cwd()
     try:
-        linux.private_mounts()
-    except OSError:
-        view = Overlay(copy(workspace, scratch / workspace.name), "copy", workspace)
-        inside = dataclasses.replace(outside, workspace=view.path, copied_from=outside.workspace)
-    else:
-        view = dataclasses.replace(cover(workspace, workspace, scratch), path=outside.workspace)
-        inside = outside
-        if os.geteuid():
-            linux.drop_capabilities()  # or the check could read what its user cannot
+        if _has_private_mounts():
+            view = dataclasses.replace(cover(workspace, workspace, scratch), path=here.workspace)
+            if os.geteuid():
+                linux.drop_capabilities()  # or the check could read what its user cannot
+        else:
+            view = _of_copy(copy(workspace, scratch / "copy" / workspace.name))
+            here = dataclasses.replace(here, workspace=view.path, copied_from=here.workspace)
+            (draft := scratch / "draft").write_bytes(pickle.dumps(listing(workspace)))
+            draft.rename(scratch / _BEFORE)
+    except OSError as error:
+        raise GraderError(f"cannot make an isolated view: {error}") from None
     if within(cwd, workspace):
         os.chdir(view.path / cwd.relative_to(workspace))
-    places.establish(inside)
-    watch = _unchanged(workspace) if inside.copied_from else contextlib.nullcontext()
-    with places.using(inside), watch:
+    places.establish(here)
+    with places.using(here):
         return function(view)
 
 
-@contextlib.contextmanager
-def _unchanged(workspace: Path) -> Iterator[None]:
-    before = _listing(workspace, exact=True)
-    yield
-    if changed := _differences(before, _listing(workspace, exact=True)):
+def _has_private_mounts() -> bool:
+    try:
+        linux.private_mounts()
+    except OSError:
+        return False
+    return True
+
+
+def _of_copy(path: Path) -> Overlay:
+    return Overlay(path, "copy", listing(path).copy)
+
+
+def _require_unchanged(workspace: Path, before: Listing) -> None:
+    logs = places.current().logs
+    changed = [
+        name
+        for name in differences(before, listing(workspace))
+        # Python writes the first for a mere import; the second are the grader's own.
+        if "__pycache__" not in name.split("/")
+        and not (logs and within(logs, workspace) and within(workspace / name, logs))
+    ]
+    if changed:
         raise GraderError(
-            f"an isolated run wrote to the real workspace: {', '.join(list(changed)[:5])}. "
+            f"the real workspace was written to during an isolated run: {', '.join(changed[:5])}. "
             "Mounts are not allowed here, so the view is a copy, which an absolute path goes past. "
             "Use paths under the workspace that the check is given"
         )
@@ -86,35 +111,38 @@ def _unchanged(workspace: Path) -> Iterator[None]:
 
 def cover(source: Path, target: Path, scratch: Path) -> Overlay:
     """Show `source` at `target`, keeping writes apart. Needs private mounts."""
-    # The upper layer cannot be on overlayfs, which a container's root is.
-    layers, lower = scratch / "layers", scratch / "lower"
-    layers.mkdir()
-    lower.mkdir()
-    linux.mount("tmpfs", layers, "tmpfs")
-    linux.bind(source, lower)
-    linux.mount("", lower, flags=linux.MS_REC | linux.MS_PRIVATE)
-    if not _has_mounts_below(source):  # an overlay would hide them
+    if not (_has_mounts_below(source) or _has_unmapped_owners(source)):
+        # The upper layer cannot be on overlayfs, which a container's root is.
+        layers, lower = scratch / "layers", scratch / "lower"
+        layers.mkdir()
+        lower.mkdir()
+        linux.mount("tmpfs", layers, "tmpfs")
+        linux.bind(source, lower)
         for backend, mount in (("overlayfs", _mount_kernel), ("fuse-overlayfs", _mount_fuse)):
             upper, work = layers / f"{backend}-upper", layers / f"{backend}-work"
             upper.mkdir()
             work.mkdir()
             _copy_owner_and_mode(source, upper)
             with contextlib.suppress(OSError, subprocess.CalledProcessError):
-                mount(f"lowerdir={lower},upperdir={upper},workdir={work}", target)
-                return Overlay(target, backend, lower)
+                mount(f"lowerdir={lower},upperdir={upper},workdir={work}", work, target)
+                return Overlay(target, backend, lambda: listing(lower))
     linux.bind(copy(source, scratch / "copy", shown_at=target), target)
-    return Overlay(target, "copy", lower)
+    return _of_copy(target)
 
 
-def _mount_kernel(layers: str, target: Path) -> None:
+def _mount_kernel(layers: str, work: Path, target: Path) -> None:
+    if os.geteuid():
+        # Before Linux 6.6 tmpfs has none: the mount would succeed, and `rm -r` fail.
+        os.setxattr(work, "user.rewardkit", b"")
     # Without redirect_dir a directory cannot be renamed; a user namespace is not allowed it.
     extra = "userxattr" if os.geteuid() else "redirect_dir=on"
     linux.mount("overlay", target, "overlay", options=f"{layers},{extra}")
 
 
-def _mount_fuse(layers: str, target: Path) -> None:
+def _mount_fuse(layers: str, work: Path, target: Path) -> None:
     quiet = subprocess.DEVNULL
-    subprocess.run(["fuse-overlayfs", "-o", layers, target], check=True, stdout=quiet, stderr=quiet)
+    command = ["fuse-overlayfs", "-o", layers, str(target)]
+    subprocess.run(command, cwd=work, check=True, stdin=quiet, stdout=quiet, stderr=quiet)
 
 
 def _copy_owner_and_mode(source: Path, target: Path) -> None:
@@ -124,6 +152,7 @@ def _copy_owner_and_mode(source: Path, target: Path) -> None:
 
 
 def _has_mounts_below(directory: Path) -> bool:
+    """An overlay would hide them."""
     for line in os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).splitlines():
         point = re.sub(r"\\(\d{3})", lambda code: chr(int(code[1], 8)), line.split(" ")[4])
         if within(point, directory) and point != str(directory):
@@ -131,57 +160,47 @@ def _has_mounts_below(directory: Path) -> bool:
     return False
 
 
+def _has_unmapped_owners(directory: Path) -> bool:
+    """In a user namespace an overlay cannot write to what another user or group owns."""
+    own = (os.geteuid(), os.getegid())
+    return bool(own[0]) and any(
+        (status.st_uid, status.st_gid) != own
+        for status in map(os.lstat, (directory, *directory.iterdir()))
+    )
+
+
 def copy(source: Path, target: Path, *, shown_at: Path | None = None) -> Path:
-    """Copy a directory as it is: pipes, holes and owners too. Absolute links stay inside it."""
-    copied = subprocess.run(["cp", "-a", f"{source}/.", target], capture_output=True, text=True)
-    if copied.returncode:
-        raise GraderError(f"cannot copy {source} for an isolated view: {copied.stderr[-500:]}")
-    for name, entry in _walk(target):
-        if entry.is_symlink() and within(destination := os.readlink(entry), source):
-            os.unlink(entry)
-            (target / name).symlink_to((shown_at or target) / os.path.relpath(destination, source))
+    """Copy a directory as it is: pipes, holes and owners too. Links lead where they did."""
+    target.mkdir(parents=True, exist_ok=True)
+    copied = subprocess.run(
+        ["cp", "-a", f"{source}/.", target],
+        env={"PATH": os.defpath, "LC_ALL": "C"},
+        capture_output=True,
+        errors="replace",
+    )
+    complaints = copied.stderr.splitlines() if copied.returncode else []
+    serious = [line for line in complaints if not line.endswith(_UNREADABLE_OR_GONE)]
+    if serious or (copied.returncode and not complaints):
+        fault = SubmissionError if serious and all(map(_ODD_FILE.search, serious)) else GraderError
+        raise fault(f"cannot copy {source} for an isolated view: {copied.stderr[-500:]}")
+    for name, _ in walk(source) if complaints else ():
+        if not os.path.lexists(target / name):  # it stays there, and stays unreadable
+            with contextlib.suppress(OSError):
+                (target / name).touch(mode=0)
+    for name, entry in walk(target):
+        if entry.is_symlink():
+            _redirect(target / name, source / name, source, shown_at or target)
     return target
 
 
-def _walk(top: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    pending = [""]
-    while pending:
-        prefix = pending.pop()
-        with contextlib.suppress(OSError), os.scandir(f"{top}/{prefix}") as entries:
-            for entry in entries:
-                yield prefix + entry.name, entry
-                if entry.is_dir(follow_symlinks=False):
-                    pending.append(f"{prefix}{entry.name}/")
-
-
-def _listing(top: Path, *, exact: bool = False) -> _Listing:
-    """`exact` adds the change time, which cannot be set back, and which a copy does not keep."""
-    listing: _Listing = {}
-    for name, entry in _walk(top):
-        status = entry.stat(follow_symlinks=False)
-        listing[name] = (status.st_mode,)
-        if stat.S_ISLNK(status.st_mode):
-            listing[name] += (os.path.basename(os.readlink(entry)),)
-        elif not stat.S_ISDIR(status.st_mode):
-            listing[name] += (status.st_size, status.st_mtime_ns, exact and status.st_ctime_ns)
-    return listing
-
-
-def _differences(before: _Listing, after: _Listing) -> dict[str, str]:
-    return {
-        name: "added" if name not in before else "modified" if name in after else "deleted"
-        for name in sorted(before.keys() | after.keys())
-        if before.get(name) != after.get(name)
-    }
-
-
-def content_digest(top: Path) -> str:
-    """Of a directory, or of one file."""
-    digest = hashlib.sha256(top.read_bytes() if top.is_file() else b"")
-    for name, entry in sorted(_walk(top), key=lambda found: found[0]):
-        content = os.readlink(entry) if entry.is_symlink() else ""
-        if entry.is_file(follow_symlinks=False):
-            with contextlib.suppress(OSError), open(entry, "rb") as file:
-                content = hashlib.file_digest(file, "sha256").hexdigest()
-        digest.update(ascii((name, entry.stat(follow_symlinks=False).st_mode, content)).encode())
-    return digest.hexdigest()
+def _redirect(link: Path, original: Path, source: Path, shown_at: Path) -> None:
+    """An absolute link into `source`, or a relative one out of it, would change its meaning."""
+    with contextlib.suppress(OSError):
+        text = os.readlink(link)
+        destination = os.path.normpath(original.parent / text)
+        inside = within(destination, source)
+        if shown_at != source and inside == os.path.isabs(text):
+            link.unlink()
+            link.symlink_to(
+                shown_at / os.path.relpath(destination, source) if inside else destination
+            )

@@ -1,12 +1,13 @@
 """`Worker`: run the submission's code without the grader's rights."""
 
 import contextlib
+import errno
 import json
 import os
 import shlex
 import shutil
+import stat
 import subprocess
-import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,16 +19,15 @@ from pytest_rewardkit.sandbox.boundary import Boundary
 from pytest_rewardkit.sandbox.commands import task_path
 from pytest_rewardkit.sandbox.forks import Child, ChildDied
 from pytest_rewardkit.sandbox.places import NotThere, StrPath, within
+from pytest_rewardkit.sandbox.scratch import scratch_directory
 from pytest_rewardkit.settings import DEFAULT_OUT
 
 MAX_INPUT_BYTES = 2 << 30
 _RESULT_FILE = "result.json"
-_STARTED_FILE = "started"
 # Runs in the task's interpreter, which need not have this package.
 _CALL_SCRIPT = f"""
 import importlib, json, os, sys
 home = os.getcwd()
-open({_STARTED_FILE!r}, "w").close()
 workspace, target, args, kwargs = json.load(sys.stdin)
 sys.path.insert(0, workspace)
 module, _, names = target.partition(":")
@@ -37,6 +37,7 @@ for name in names.split("."):
 result = json.dumps(function(*args, **kwargs), default=lambda value: value.tolist())
 with open(os.path.join(home, {_RESULT_FILE!r}), "w") as file:
     file.write(result)
+os._exit(0)  # past any thread that the function left running
 """
 
 
@@ -78,22 +79,13 @@ class Worker:
         timeout_sec: float = 60,
     ) -> WorkerResult:
         """Run a shell command in a fresh directory that holds copies of `files`."""
-        here = places.current()
         source = stdin.encode() if isinstance(stdin, str) else stdin
-        # Beside the run's own folder, which is closed to other users.
-        homes = Path(f"{here.scratch}-workers") if here.scratch else None
-        if homes:
-            homes.mkdir(mode=0o711, exist_ok=True)
-        with tempfile.TemporaryDirectory(
-            prefix="worker-", dir=homes, ignore_cleanup_errors=True
-        ) as directory:
-            home = Path(directory).resolve()
-            for file in files:
-                located = here.locate(file)
-                _copy_in(located, home / located.name)
+        private = self._private()
+        with scratch_directory(for_workers=True) as home:
+            _copy_all(files, home)
             try:
                 done = Child(
-                    lambda: self._behind_boundary(command, home, source, timeout_sec)
+                    lambda: self._behind_boundary(command, private, home, source, timeout_sec)
                 ).result()
             except ChildDied as error:
                 raise WorkerSetupError(f"Worker: {error}") from None
@@ -116,26 +108,47 @@ class Worker:
         done = self.run(
             f"exec python3 -B -c {shlex.quote(_CALL_SCRIPT)}",
             stdin=request,
-            outputs=[_STARTED_FILE, _RESULT_FILE],
+            outputs=[_RESULT_FILE],
             timeout_sec=timeout_sec,
         )
         if _RESULT_FILE in done.files and done.returncode == 0:
             with contextlib.suppress(ValueError, RecursionError):
                 return json.loads(done.files[_RESULT_FILE])
-        # The submission can remove the marker, so the interpreter is tried without it too.
-        if _STARTED_FILE not in done.files and self.run("python3 -c pass").returncode:
-            raise WorkerSetupError(f"Worker: its user cannot run python3: {done.stderr[-500:]}")
+        self._require_python()
         ended = processes.how_it_ended(done.returncode)
         raise WorkerError(f"{target} returned nothing; its process {ended}\n{done.stderr[-2000:]}")
 
-    def _behind_boundary(
-        self, command: str, home: Path, stdin: bytes, timeout: float
-    ) -> shell.Completed:
+    def _require_python(self) -> None:
+        """Tried with nothing of the submission's, which must not be able to make this fail."""
+        path = outside_workspace(self.env.get("PATH", task_path()))
+        tried = Worker({"PATH": path}, self.private_paths).run("python3 -I -S -c pass")
+        if tried.returncode:
+            raise WorkerSetupError(f"Worker: its user cannot run python3: {tried.stderr[-500:]}")
+
+    def _private(self) -> list[Path]:
         here = places.current()
         chosen = self.private_paths
         if chosen is None:
             chosen = (here.tree, here.logs or DEFAULT_OUT.parent)
-        private = sorted({here.locate(path).resolve() for path in chosen})
+        if here.logs:
+            here.logs.mkdir(parents=True, exist_ok=True)  # before the command can take its name
+        private = {here.scratch.resolve()} if here.scratch else set()
+        for path in map(here.locate, chosen):
+            real = Path(os.path.realpath(path))
+            if within(path, here.workspace) and not here.in_tree(path):
+                inside = path.relative_to(here.workspace)
+                if real != here.workspace.resolve() / inside:
+                    raise WorkerError(f"the private path {path} was replaced by a link")
+                if here.copied_from:
+                    private.add(here.copied_from / inside)
+            private.add(real)
+            if here.copied_from and within(path, here.copied_from):  # so it is in the copy too
+                private.add(here.workspace / path.relative_to(here.copied_from))
+        return sorted(private)
+
+    def _behind_boundary(
+        self, command: str, private: list[Path], home: Path, stdin: bytes, timeout: float
+    ) -> shell.Completed:
         environment = {
             "HOME": str(home),
             "LANG": "C.UTF-8",
@@ -145,7 +158,7 @@ class Worker:
             "USER": "worker",
             **self.env,
         }
-        boundary = Boundary(private, here.workspace.resolve(), home)
+        boundary = Boundary(private, places.current().workspace.resolve(), home)
         refusals, refusal = os.pipe()
 
         def cross() -> None:
@@ -156,7 +169,7 @@ class Worker:
                 raise
 
         try:
-            with boundary.raised(), processes.contained():
+            with boundary.raised():
                 return shell.run(
                     ["/bin/sh", "-c", command],
                     cwd=None,
@@ -169,6 +182,8 @@ class Worker:
                     drain=False,
                 )
         except (OSError, subprocess.SubprocessError) as error:
+            if getattr(error, "errno", None) == errno.E2BIG:
+                raise WorkerError("the command is too long for the system to start") from None
             os.close(refusal)
             cause = os.read(refusals, 4096).decode() or error
             raise WorkerSetupError(f"Worker cannot set up its boundary: {cause}") from None
@@ -180,9 +195,11 @@ class Worker:
             if not within(path, home):
                 raise GraderError(f"Worker: the output {name!r} is outside its directory")
             # Nothing of the command is alive by now, so what is looked at is what is read.
-            if os.path.realpath(path) == str(path) and path.is_file():
-                status = path.stat()
-                if status.st_nlink > 1 and status.st_uid != home.stat().st_uid:
+            with contextlib.suppress(OSError):  # missing, or closed by the command
+                status = path.lstat()
+                if os.path.realpath(path) != str(path) or not stat.S_ISREG(status.st_mode):
+                    continue
+                if status.st_uid != home.stat().st_uid:
                     continue  # a hard link to someone else's file
                 if (total := total + status.st_size) > self.max_output_bytes:
                     raise WorkerError(self._too_much("the output files have"))
@@ -193,20 +210,47 @@ class Worker:
         return f"{what} more than the limit of {self.max_output_bytes:,} bytes"
 
 
+def outside_workspace(path: str) -> str:
+    """A PATH without the entries that the submission could fill."""
+    here = places.current()
+    workspaces = [os.path.realpath(top) for top in (here.workspace, here.copied_from) if top]
+    return os.pathsep.join(
+        entry
+        for entry in path.split(os.pathsep)
+        if os.path.isabs(entry)
+        and not any(
+            within(form, top) for top in workspaces for form in (entry, os.path.realpath(entry))
+        )
+    )
+
+
+def _copy_all(files: Iterable[StrPath], home: Path) -> None:
+    here = places.current()
+    copied: dict[str, Path] = {}
+    for located in map(here.locate, files):
+        ours = here.in_tree(located)
+        if (other := copied.get(located.name)) and other != located:
+            # An author may have listed the workspace, whose names the submission chose.
+            fault = WorkerSetupError if ours and here.in_tree(other) else WorkerError
+            raise fault(f"Worker: {other} and {located} have the same name")
+        try:
+            if not other:
+                _copy_in(located, home / located.name)
+        except (SubmissionError, OSError, RecursionError) as error:
+            ours = ours and isinstance(error, NotThere | OSError)
+            ours = ours or getattr(error, "errno", None) == errno.ENOSPC
+            raise (WorkerSetupError if ours else WorkerError)(str(error)) from None
+        copied[located.name] = located
+
+
 def _copy_in(located: Path, target: Path) -> None:
     here = places.current()
-    if os.path.lexists(target):
-        raise GraderError(f"Worker: two of its files have the name {target.name!r}")
-    try:
-        if (real := here.follow(located)).is_dir():
-            target.mkdir()
-            for child in real.iterdir():
-                if child.is_symlink():  # the worker follows it with its own rights
-                    (target / child.name).symlink_to(child.readlink())
-                else:
-                    _copy_in(located / child.name, target / child.name)
+    if not (real := here.follow(located)).is_dir():
+        shutil.copy(here.regular_file(located, MAX_INPUT_BYTES), target)
+        return
+    target.mkdir()
+    for child in real.iterdir():
+        if child.is_symlink():  # the worker follows it with its own rights
+            (target / child.name).symlink_to(child.readlink())
         else:
-            shutil.copy(here.regular_file(located, MAX_INPUT_BYTES), target)
-    except SubmissionError as error:
-        ours = isinstance(error, NotThere) and here.in_tree(located)
-        raise (WorkerSetupError if ours else WorkerError)(str(error)) from None
+            _copy_in(located / child.name, target / child.name)

@@ -1,7 +1,8 @@
 """The `judge` fixture."""
 
 import asyncio
-from collections.abc import Generator, Sequence
+import os
+from collections.abc import Generator, Iterable
 from typing import Any
 
 import msgspec
@@ -10,10 +11,12 @@ from pytest_rewardkit.errors import GraderError, SubmissionError
 from pytest_rewardkit.judges.config import read_panel
 from pytest_rewardkit.judges.docket import Docket
 from pytest_rewardkit.judges.models import AgentJudge
+from pytest_rewardkit.sandbox.places import StrPath, decode
 from pytest_rewardkit.scoring.score import Score
 from pytest_rewardkit.session.state import Entry, State
 
 _CRITERION_KEYS = ("type", "points", "min", "max", "levels", "negate")
+_NO_TEXT = object()  # None may be what the submission returned
 
 
 class Verdict:
@@ -69,22 +72,22 @@ class Verdict:
 class Judge:
     def __init__(self, state: State, nodeid: str, entry: Entry) -> None:
         self._state, self._nodeid, self._entry = state, nodeid, entry
-        self._asked = 0
 
     def __call__(
         self,
         description: str,
         *,
-        files: Sequence[object] = (),
-        text: str | None = None,
+        files: StrPath | Iterable[StrPath] = (),
+        text: object = _NO_TEXT,
         model: str | None = None,
         **keys: Any,
     ) -> Verdict:
         """Ask about `files`, `text` or both. `keys` are those of [judge] and [[criterion]]."""
         criterion = {key: keys.pop(key) for key in _CRITERION_KEYS if key in keys}
+        paths = [files] if isinstance(files, str | os.PathLike) else files
         table = {
             "judge": {
-                "files": [str(file) for file in files],
+                "files": [str(file) for file in paths],
                 **({"judge": model} if model else {}),
                 **keys,
             },
@@ -93,9 +96,10 @@ class Judge:
         panel = read_panel(self._entry.file, table, self._state.run.settings)
         if isinstance(panel.judge, AgentJudge):
             raise GraderError("the `judge` fixture asks an LLM; an agent needs a judge file")
-        if text is not None:
+        shown = None
+        if text is not _NO_TEXT:
+            shown = decode(text) if isinstance(text, bytes) else str(text)
             panel = msgspec.structs.replace(panel, warnings=[])
-        self._asked += 1
-        key = f"{self._nodeid}#{self._asked}"
-        self._state.desk.submit(key, Docket.of(panel, text))
+        key = f"{self._nodeid}#{os.urandom(4).hex()}"  # a test that is run again asks again
+        self._state.desk.submit(key, Docket.of(panel, shown))
         return Verdict(self._state, key, self._entry)

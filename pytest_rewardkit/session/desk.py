@@ -1,5 +1,6 @@
 """Hand judges their evidence when their turn comes, and wait for the verdicts."""
 
+import functools
 import math
 import os
 import pickle
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 import msgspec
 
 from pytest_rewardkit.errors import GraderError
+from pytest_rewardkit.judges.credentials import redact
 from pytest_rewardkit.judges.docket import Docket, without_verdict
 from pytest_rewardkit.judges.models import AgentJudge, Panel, Verdicts
 from pytest_rewardkit.judges.questions import MAX_ATTEMPTS, questions
@@ -29,32 +31,33 @@ class Desk:
         self._panels: dict[str, Panel] = {}  # by key
         self._reached: tuple[float, bool] | None = None
 
-    def _selected(self) -> Iterator[Panel]:
-        plan = self._state.plan
+    @functools.cached_property
+    def _unsent(self) -> dict[str, Panel]:
+        """By file, each with only its selected criteria."""
+        plan, unsent = self._state.plan, {}
         for file, panel in self._state.panels.items():
             component = plan.leaves[file].component if plan and file in plan.leaves else None
             if component and component.criteria:
-                yield panel.only([score.name for score in component.criteria])
+                unsent[file] = panel.only([score.name for score in component.criteria])
+        return unsent
 
     def advance(self, wave: float, *, agents: bool) -> None:
         """Start each judge whose gates are open. `agents`: this wave's checks are done."""
-        if self._reached == (wave, agents):
+        if self._reached == (wave, agents) or not self._unsent:
             return
         self._reached, state = (wave, agents), self._state
         assert state.plan
         gating, due = state.plan.gating_files(), []
-        for panel in self._selected():
+        for panel in list(self._unsent.values()):
             self._panels[panel.file], stage = panel, state.plan.stages[panel.file]
             if isinstance(panel.judge, AgentJudge) and not (
                 agents and (panel.file in gating or wave == math.inf)
             ):
                 continue
-            if (
-                stage <= wave
-                and panel.file not in state.journal.read().submitted
-                and not state.closed_gates(panel.file)
-            ):
-                due.append(panel)
+            if panel.file in state.journal.read().submitted:  # before the session crashed
+                del self._unsent[panel.file]
+            elif stage <= wave and not state.closed_gates(panel.file):
+                due.append(self._unsent.pop(panel.file))
         for panel in due:
             self.submit(panel.file, Docket.of(panel))
 
@@ -78,7 +81,8 @@ class Desk:
         while not self.is_settled(key):
             time.sleep(_POLL_SECONDS)
         if key not in journal.read().verdicts:
-            said = (self._state.run.scratch / judge_process.LOG).read_text(errors="replace")[-500:]
+            log = (self._state.run.scratch / judge_process.LOG).read_text(errors="replace")
+            said = redact(log, self._state.run.secrets)[-500:]
             cause = GraderError(f"the judges' process ended without a verdict. {said}")
             journal.write(Heard(key, without_verdict(self._panels[key], cause)))
         return journal.read().verdicts[key]
@@ -92,7 +96,7 @@ class Desk:
 
     def forecast(self) -> Iterator[str]:
         total = 0
-        for panel in self._selected():
+        for panel in self._unsent.values():
             total += (calls := len(questions(panel)) * panel.judge.samples)
             name = getattr(panel.judge, "agent", None) or panel.judge.model or "jev"
             yield f"{panel.file}: {_calls(calls)} to {name}, for {len(panel.criteria)} criteria"

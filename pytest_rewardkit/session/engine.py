@@ -1,7 +1,6 @@
 """The one way to grade: pytest, the launcher, the Python API and regrade all end up here."""
 
 import contextlib
-import hashlib
 import json
 import os
 import shutil
@@ -113,6 +112,7 @@ def grade(request: Request) -> Result:
 
         def session(restarted: bool) -> int:
             arguments = [*request.arguments, *(["--no-header"] if restarted else [])]
+            run.return_to(run.directory)
             grading = Grading(run, supervised=supervised, grades=request.grades)
             return int(pytest.main(arguments, plugins=[*request.plugins, grading]))
 
@@ -179,7 +179,7 @@ def write_outputs(
 
         try:
             html.write_run(page, *json.loads(outputs.as_json([shown, record], secrets)))
-        except OSError as error:  # a report is not worth a reward
+        except Exception as error:  # a report is not worth a reward
             print(f"cannot write {page}: {error}", file=sys.stderr)
     if out:
         outputs.publish(out, rewards, shown, record, secrets)
@@ -228,7 +228,7 @@ def _record(run: Run, outcome: Outcome) -> dict[str, Any]:
         "published": outcome.rewards is not None,
         "rewards": outcome.rewards,
         "tree_digest": layout.digest,
-        "rubric_digests": {file: _rubric_digest(run, file) for file in layout.judge_files},
+        "rubric_digests": _rubric_digests(layout),
         "selection": {
             "selected": outcome.selected,
             "collected": outcome.collected,
@@ -241,23 +241,12 @@ def _record(run: Run, outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def _rubric_digest(run: Run, file: str) -> str:
-    """Of the judge file's meaning, with its template and its reference."""
-    layout = run.layout
-    table = layout.judge_files[file]
-    judge = table["judge"] if isinstance(table.get("judge"), dict) else {}
-    named = [str(judge[key]) for key in ("prompt_template", "reference") if key in judge]
-    located = [
-        layout.relative(run.places.locate(path, base=(layout.root / file).parent)) for path in named
-    ]
-    stamps = [
-        stamp.digest
-        for name, stamp in layout.stamps.items()
-        if any(path and places.within(name, path) for path in located)
-    ]
-    return hashlib.sha256(
-        json.dumps([table, stamps], sort_keys=True, default=str).encode()
-    ).hexdigest()
+def _rubric_digests(layout: Layout) -> dict[str, str]:
+    if not layout.judge_files:
+        return {}
+    from pytest_rewardkit.tree.digests import rubric_digest
+
+    return {file: rubric_digest(layout, file) for file in layout.judge_files}
 
 
 @contextlib.contextmanager

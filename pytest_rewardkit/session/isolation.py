@@ -8,9 +8,11 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from pytest_rewardkit.errors import GraderError, SubmissionError
-from pytest_rewardkit.sandbox import places, views
+from pytest_rewardkit.sandbox import views
 from pytest_rewardkit.session import reports
 from pytest_rewardkit.session.state import ENTRY, State
+
+_OUR_PROPERTIES = ("reward", "reward_status")  # `attach` adds them again
 
 
 def run_isolated(item: pytest.Item, nextitem: pytest.Item | None, state: State) -> None:
@@ -24,25 +26,16 @@ def run_isolated(item: pytest.Item, nextitem: pytest.Item | None, state: State) 
 
     def in_view(view: views.Overlay) -> tuple[list[dict[str, Any]], str]:
         entry.view, state.pid = view, os.getpid()
-        if view.path != state.run.places.workspace:
-            item.config.pluginmanager.register(_InCopy(view))
+        _repoint_workspace(item, view)
         made = runtestprotocol(item, log=False, nextitem=keep_parents)
         return [
             config.hook.pytest_report_to_serializable(config=config, report=each) for each in made
         ], view.backend
 
     try:
-        places.current().require_workspace()
         with views.isolated(in_view) as child:
             data, backend = child.result()
-    except (GraderError, SubmissionError, OSError) as error:
-        cause = (
-            GraderError(f"cannot make an isolated view: {error}")
-            if isinstance(error, OSError)
-            else error
-        )
-        if isinstance(error, FileNotFoundError):
-            cause = SubmissionError("the workspace was deleted")
+    except (GraderError, SubmissionError) as cause:
         _tear_down(item, nextitem)
         reports.announce(item.ihook, item.location, entry.planned.failed(cause))
         return
@@ -51,7 +44,9 @@ def run_isolated(item: pytest.Item, nextitem: pytest.Item | None, state: State) 
     assert score
     if (outside := _tear_down(item, nextitem)).failed:
         made[-1], score = outside, reports.score_on(outside) or score
-    made[-1].user_properties = list(item.user_properties)
+    made[-1].user_properties = [
+        (name, value) for name, value in made[-1].user_properties if name not in _OUR_PROPERTIES
+    ]
     reports.attach(made[-1], msgspec.structs.replace(score, isolation=backend))
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
     for report in made:
@@ -67,20 +62,9 @@ def _tear_down(item: pytest.Item, nextitem: pytest.Item | None) -> pytest.TestRe
     return report
 
 
-class _InCopy:
-    """`workspace` may be cached for the session, with the real path. This test gets the copy's."""
-
-    def __init__(self, view: views.Overlay) -> None:
-        self._view = view
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> None:
-        definition = request._fixture_defs.get("workspace") or next(
-            iter(request._arg2fixturedefs.get("workspace", [])[-1:]), None
-        )
-        if (
-            definition
-            and definition.cached_result
-            and definition.func.__module__.startswith("pytest_rewardkit.")
-        ):
-            definition.cached_result = (self._view.path, definition.cached_result[1], None)
+def _repoint_workspace(item: pytest.Item, view: views.Overlay) -> None:
+    """The `workspace` fixture may be cached with the real path, and a copy has another."""
+    for definition in item.session._fixturemanager.getfixturedefs("workspace", item) or ():
+        cached = definition.cached_result
+        if cached and definition.func.__module__.startswith("pytest_rewardkit."):
+            definition.cached_result = (view.path, cached[1], None)

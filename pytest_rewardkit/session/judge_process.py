@@ -80,10 +80,8 @@ def _detach(run: Run, keep: int) -> None:
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in map(int, os.listdir("/dev/fd")):
         if descriptor not in (keep, nowhere):
-            with contextlib.suppress(OSError):
-                os.dup2(
-                    nowhere, descriptor, inheritable=descriptor < 3
-                )  # closing would let its number be reused
+            with contextlib.suppress(OSError):  # closing it would let its number be reused
+                os.dup2(nowhere, descriptor, inheritable=descriptor < 3)
     os.dup2(os.open(run.scratch / LOG, os.O_WRONLY | os.O_APPEND), 2)
     sys.stdout = sys.stderr = open(2, "w", closefd=False)  # noqa: SIM115
     workspace = run.places.workspace

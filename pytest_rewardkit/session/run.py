@@ -1,9 +1,11 @@
 """What all the processes of one run know about it, and the reward that follows from its journal."""
 
+import contextlib
 import os
 import sys
 import time
 from dataclasses import dataclass, field
+from os import chdir  # bound now: a test may mock it in `os`
 from pathlib import Path
 
 import msgspec
@@ -30,11 +32,22 @@ class Run:
     scratch: Path
     secrets: list[str]
     started: float = field(default_factory=time.monotonic)
+    directory: str = field(default_factory=os.getcwd)
     owner: int = field(default_factory=os.getpid)
     import_path: list[str] = field(default_factory=lambda: list(sys.path))
     # Kept from pytest while it starts, and given back for the checks.
     held_variables: dict[str, str | None] = field(default_factory=dict)
     held_path: list[str] = field(default_factory=list)
+
+    def return_to(self, directory: str) -> None:
+        """pytest cannot go on without its first directory, which graded code may delete."""
+        for wanted in dict.fromkeys((self.directory, directory)):
+            with contextlib.suppress(OSError):
+                try:
+                    chdir(wanted)
+                except FileNotFoundError:
+                    os.makedirs(wanted)
+                    chdir(wanted)
 
     def plan(self, collected: Collected) -> Plan:
         settings = self.settings

@@ -5,7 +5,6 @@ import functools
 import inspect
 import os
 from collections.abc import Generator
-from os import chdir  # bound now: a test may mock it in `os`
 from posixpath import dirname
 from typing import Any
 
@@ -82,8 +81,7 @@ class Running:
         state, entry = self._state, item.stash[ENTRY]
         state.leave_if_forked()
         if call.when == "teardown":
-            with contextlib.suppress(OSError):
-                chdir(self._directory)
+            state.run.return_to(self._directory)
         report = yield
         if call.when == "setup":
             entry.failure, entry.duration = None, 0

@@ -1,5 +1,6 @@
 """Read an ATIF file together with the files that it refers to."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any
@@ -37,15 +38,17 @@ def read_both(located: Path) -> tuple[Trajectory, dict[str, Any]]:
 def inside(folder: Path, reference: str) -> Path:
     """Where a trajectory's reference leads, which must be inside its own folder."""
     located = places.current().locate(reference, base=folder)
-    if "://" in reference or not within(os.path.realpath(located), os.path.realpath(folder)):
-        raise SubmissionError(f"{reference!r} leaves the trajectory's folder")
-    return located
+    with contextlib.suppress(ValueError):  # a character that no path can hold
+        if "://" not in reference and within(os.path.realpath(located), os.path.realpath(folder)):
+            return located
+    raise SubmissionError(f"{reference[:200]!r} leaves the trajectory's folder")
 
 
 class _Reader:
     def __init__(self, here: Places, folder: Path) -> None:
         self._here, self._folder = here, folder
         self._seen: set[str] = set()
+        self._embedded: set[str] = set()  # by id
 
     def file(self, located: Path, referrers: tuple[str, ...]) -> dict[str, Any]:
         real = os.path.realpath(located)
@@ -69,15 +72,16 @@ class _Reader:
         if not steps or not all("source" in step or "tool_calls" in step for step in steps):
             raise SubmissionError(f"{file} is not ATIF: it has no steps with a source")
         embedded = document.get("subagent_trajectories") or ()
+        self._embedded.update(filter(None, (each.get("trajectory_id") for each in embedded)))
         subagents = [self._resolved(subagent, file, referrers) for subagent in embedded]
-        embedded_ids = {subagent.get("trajectory_id") for subagent in subagents} - {None}
+        own = {subagent.get("trajectory_id") for subagent in subagents} - {None}
         for reference in _references(steps):
-            if reference.get("trajectory_id") in embedded_ids:
+            if (wanted := reference.get("trajectory_id")) in own:
                 continue
             if path := reference.get("trajectory_path"):
                 subagents += self._referred(path, file, referrers)
-            elif reference.get("trajectory_id"):
-                raise SubmissionError(f"{file} lacks the sub-agent {reference['trajectory_id']!r}")
+            elif wanted and wanted not in self._embedded:
+                raise SubmissionError(f"{file} lacks the sub-agent {wanted!r}")
         continued = document.get("continued_trajectory_ref")
         continuations = self._referred(continued, file, referrers) if continued else []
         return {**document, "subagent_trajectories": subagents, "continuations": continuations}

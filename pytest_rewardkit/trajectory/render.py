@@ -17,7 +17,13 @@ _CHARACTERS_PER_TOKEN = 4
 _CUT_NOTE = 32  # what `clip` adds
 
 
-def lines(trajectory: Trajectory, title: str = "agent") -> Iterator[Line]:
+def lines(trajectory: Trajectory) -> Iterator[Line]:
+    """Only a label begins a line, so that no message can pass for a step or a tool's result."""
+    for label, content in _entries(trajectory, "agent"):
+        yield " ".join(label.splitlines()), "\n    | ".join(content.splitlines())
+
+
+def _entries(trajectory: Trajectory, title: str) -> Iterator[Line]:
     name = trajectory.agent.name if trajectory.agent else None
     yield f"=== {title}: ", name or "unnamed"
     for number, step in enumerate(trajectory.own_steps, 1):
@@ -25,16 +31,14 @@ def lines(trajectory: Trajectory, title: str = "agent") -> Iterator[Line]:
         if step.reasoning_content:
             yield "  reasoning: ", step.reasoning_content
         for call in step.tool_calls or ():
-            yield (
-                f"  call {call.function_name[:100]}: ",
-                json.dumps(call.arguments, ensure_ascii=False),
-            )
+            arguments = json.dumps(call.arguments, ensure_ascii=False)
+            yield f"  call {call.function_name[:100]}: ", arguments
         for result in step.results:
             yield "  result: ", text_of(result.content)
     for subagent in trajectory.subagents:
-        yield from lines(subagent, "sub-agent")
+        yield from _entries(subagent, "sub-agent")
     for continuation in trajectory.continuations:
-        yield from lines(continuation, "continuation of the agent")
+        yield from _entries(continuation, f"continuation of the {title.rpartition(' ')[2]}")
 
 
 def fair_share(sizes: Sequence[float], budget: float) -> float:
@@ -46,7 +50,7 @@ def fair_share(sizes: Sequence[float], budget: float) -> float:
     return float("inf")
 
 
-def render(all_lines: Sequence[Line], characters: float) -> tuple[str, bool]:
+def render(all_lines: Sequence[Line], characters: float = float("inf")) -> tuple[str, bool]:
     """The text, and whether anything in it was shortened."""
     room = characters - sum(len(label) + 1 for label, _ in all_lines)
     cap = fair_share([len(content) for _, content in all_lines], room)

@@ -19,7 +19,7 @@ from pytest_rewardkit.judges.evidence import Evidence
 from pytest_rewardkit.judges.models import AgentJudge, Panel
 from pytest_rewardkit.judges.questions import InvalidAnswer, Question
 from pytest_rewardkit.judges.speaker import Court, Speaker, Unusable
-from pytest_rewardkit.sandbox import places, views
+from pytest_rewardkit.sandbox import listings, places, views
 from pytest_rewardkit.sandbox.files import write_whole
 from pytest_rewardkit.sandbox.forks import Child, ChildDied
 
@@ -44,7 +44,7 @@ class AgentSpeaker(Speaker):
         ]
         named = [".", judge.cwd, judge.reference, judge.atif_trajectory, *files]
         located = dict.fromkeys(here.locate(path) for path in named if path)
-        return [views.content_digest(path) for path in located] + [files]
+        return [listings.content_digest(path) for path in located] + [files]
 
     def identity(self, question: Question) -> object:
         judge = self._judge

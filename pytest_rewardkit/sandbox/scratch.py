@@ -1,0 +1,32 @@
+"""Temporary folders, which go away whatever graded code has left in them."""
+
+import contextlib
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_rewardkit.sandbox import places
+
+
+@contextlib.contextmanager
+def scratch_directory(*, for_workers: bool = False) -> Iterator[Path]:
+    """`for_workers`: beside the run's own folder, which must stay closed to other users."""
+    parent = places.current().scratch
+    if parent and for_workers:
+        (parent := Path(f"{parent}-workers")).mkdir(mode=0o711, exist_ok=True)
+    directory = Path(tempfile.mkdtemp(prefix="rewardkit-", dir=parent)).resolve()
+    try:
+        yield directory
+    finally:
+        discard(directory)
+
+
+def discard(directory: Path) -> None:
+    try:
+        shutil.rmtree(directory)
+    except (OSError, RecursionError):  # closed, or nested deeper than Python can go
+        if directory.is_dir() and not directory.is_symlink():
+            for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+                subprocess.run([*command, directory], stderr=subprocess.DEVNULL, check=False)
