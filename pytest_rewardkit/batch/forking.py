@@ -72,8 +72,8 @@ class Parent:
             for descriptor in (1, 2):
                 os.dup2(log.fileno(), descriptor)
         settings = self._viewer.enter(job, scratch)
-        files = [str(settings.tests / file) for file in job.files]
-        result = launch(settings, files, held_path=list(map(os.path.abspath, self._held_path)))
+        held_path = list(map(os.path.abspath, self._held_path))
+        result = launch(settings, job.arguments(settings.tests), held_path=held_path)
         if result.record.get("tree_digest", self._digest) != self._digest:
             raise GraderError(_OTHER_TREE)
         rewards = result.outcome.rewards

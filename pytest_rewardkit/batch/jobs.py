@@ -22,6 +22,13 @@ class Job(msgspec.Struct, frozen=True):
     out: Path  # the folder for its usual outputs, which is emptied first
     overrides: dict[str, Any] = {}  # of Settings
     files: list[str] = []  # relative to the tree; none means all
+    left_out: list[str] = []  # files that are not graded
+    selectors: list[str] = []  # pytest's -k and -m, with their values
+
+    def arguments(self, tree: Path) -> list[str]:
+        """For pytest."""
+        deselected = (f"--deselect={file}::" for file in self.left_out)
+        return [*self.selectors, *deselected, *(str(tree / file) for file in self.files)]
 
 
 class JobResult(msgspec.Struct, frozen=True):
