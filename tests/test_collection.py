@@ -24,9 +24,14 @@ def test_the_plugin_is_inert_in_another_project(pytester):
     assert result.ret == 0
 
 
-@pytest.mark.parametrize("switch", [{"tests/reward.toml": ""}, {"pytest.ini": "[pytest]\nreward = true"}])
+@pytest.mark.parametrize(
+    "switch", [{"tests/reward.toml": ""}, {"pytest.ini": "[pytest]\nreward = true"}]
+)
 def test_it_is_switched_on_without_flags(pytester, switch):
-    write_files(pytester.path, {"tests/checks.py": IMPORTS + "@criterion\ndef half(workspace): return 0.5", **switch})
+    write_files(
+        pytester.path,
+        {"tests/checks.py": IMPORTS + "@criterion\ndef half(workspace): return 0.5", **switch},
+    )
     result = pytester.runpytest_subprocess("tests", "-v")
     result.stdout.fnmatch_lines(["*checks.py::half PARTIAL (0.5)*", "reward * 0.5000 *"])
     assert result.ret == 1
@@ -40,7 +45,11 @@ def test_it_works_inside_the_callers_process(pytester):
 
 def test_ini_paths_are_relative_to_the_ini_file(task):
     task.work({"made": ""}).checks("rk.file_exists('made')")
-    task.tests({"pytest.ini": "[pytest]\nreward_workspace = ../app\nreward_out = ../logs/verifier/reward.json"})
+    task.tests(
+        {
+            "pytest.ini": "[pytest]\nreward_workspace = ../app\nreward_out = ../logs/verifier/reward.json"
+        }
+    )
     assert task.run([BIN / "pytest", task.tree], cwd="/").reward == 1
     task.out.unlink()
     assert task.run([BIN / "pytest-rewardkit", task.tree], cwd="/").reward == 1
@@ -48,42 +57,51 @@ def test_ini_paths_are_relative_to_the_ini_file(task):
 
 def test_only_check_files_and_test_files_are_executed(task):
     bomb = "open('executed', 'w')\n"
-    task.checks(PASS).tests({
-        "data/gen.py": bomb + "# rewardkit is only mentioned\nimport json",
-        "data/bad.toml": "not = [toml",
-        "data/config.toml": "judge = 'a name'",
-        "__old/checks.py": IMPORTS + bomb,
-        ".hidden/checks.py": IMPORTS + bomb,
-        "build/test_junk.py": bomb,
-        "ignored/checks.py": IMPORTS + bomb,
-        "ignored/reward.toml": "[broken",
-        "a_ignored.py": IMPORTS + bomb,
-        "conftest.py": "collect_ignore = ['ignored', 'a_ignored.py']",
-    })
+    task.checks(PASS).tests(
+        {
+            "data/gen.py": bomb + "# rewardkit is only mentioned\nimport json",
+            "data/bad.toml": "not = [toml",
+            "data/config.toml": "judge = 'a name'",
+            "__old/checks.py": IMPORTS + bomb,
+            ".hidden/checks.py": IMPORTS + bomb,
+            "build/test_junk.py": bomb,
+            "ignored/checks.py": IMPORTS + bomb,
+            "ignored/reward.toml": "[broken",
+            "a_ignored.py": IMPORTS + bomb,
+            "conftest.py": "collect_ignore = ['ignored', 'a_ignored.py']",
+        }
+    )
     assert task.pytest().rewards == {"reward": 1}
     assert not (task.workspace / "executed").exists()
 
 
 def test_a_file_is_a_check_file_through_a_module_of_the_tree_or_its_scoring_table(task):
-    graded = task.tests({
-        "kit.py": "import rewardkit as rk",
-        "deep/near.py": "from kit import rk",
-        "deep/far.py": "from near import rk\nrk.file_exists('absent')",
-        "odd/dynamic.py": "__import__('reward' + 'kit').file_exists('.')",
-        "odd/reward.toml": "\ufeff[scoring.dynamic]\r\naggregation = 'all-pass'\r\n",
-    }).launch()
+    graded = task.tests(
+        {
+            "kit.py": "import rewardkit as rk",
+            "deep/near.py": "from kit import rk",
+            "deep/far.py": "from near import rk\nrk.file_exists('absent')",
+            "odd/dynamic.py": "__import__('reward' + 'kit').file_exists('.')",
+            "odd/reward.toml": "\ufeff[scoring.dynamic]\r\naggregation = 'all-pass'\r\n",
+        }
+    ).launch()
     assert graded.rewards == {"deep": 0, "odd": 1}
 
 
-@pytest.mark.parametrize("own_path", ["", "import os, sys; sys.path.insert(0, os.path.dirname(__file__))\n"])
+@pytest.mark.parametrize(
+    "own_path", ["", "import os, sys; sys.path.insert(0, os.path.dirname(__file__))\n"]
+)
 def test_equal_names_in_two_directories_stay_apart(task, own_path):
     for name in "ab":
-        task.checks(f"""{own_path}import helpers as top
+        task.checks(
+            f"""{own_path}import helpers as top
 @criterion
 def sees_own_{name}(workspace):
     import helpers, json
     return top.NAME == helpers.NAME == {name!r} and top is helpers and hasattr(json, "loads")
-""", f"{name}/json.py")
+""",
+            f"{name}/json.py",
+        )
         test = f"def test_{name}():\n    import helpers\n    assert helpers.NAME == {name!r}"
         task.tests({f"{name}/helpers.py": f"NAME = {name!r}", f"{name}/test_same.py": test})
     graded = task.pytest()
@@ -94,16 +112,24 @@ def test_each_file_loads_once_and_items_run_in_file_order(task):
     log = "def log(word): open('log', 'a').write(word + ' '); return True\n"
     task.checks(log + "log('a'); import b, test_both; from . import b as again\n" + PASS, "a.py")
     task.checks(log + "log('b')\n" + PASS, "b.py")
-    task.checks(log + """log('both')
+    task.checks(
+        log
+        + """log('both')
 @criterion
 def test_first(workspace): return log('1')
 def test_second(): log('2')
 @criterion
 def third(workspace): return log('3')
-""", "test_both.py")
+""",
+        "test_both.py",
+    )
     graded = task.pytest()
     assert (task.workspace / "log").read_text().split() == ["a", "b", "both", "1", "2", "3"]
-    assert [len(part["detail"]["criteria"]) for part in graded.details["reward"]["components"]] == [1, 1, 3]
+    assert [len(part["detail"]["criteria"]) for part in graded.details["reward"]["components"]] == [
+        1,
+        1,
+        3,
+    ]
     assert len(task.pytest(paths=["b.py"]).values) == 1
 
 
@@ -169,29 +195,50 @@ def test_k_selects_and_lf_publishes_nothing(task):
 
 
 def test_autouse_fixtures_reach_checks(task):
-    task.tests({"conftest.py": """
+    task.tests(
+        {
+            "conftest.py": """
         import pytest
         @pytest.fixture(autouse=True, scope="session")
         def prepared(workspace): (workspace / "made").touch()
-    """})
+    """
+        }
+    )
     assert task.checks("rk.file_exists('made')").launch().reward == 1
 
 
 def test_pdb_stops_in_the_check_and_the_reward_is_still_published(task):
-    task.checks("@criterion\ndef broken(workspace):\n    clue = 6 * 7\n    raise ValueError\n" + PASS)
-    done = subprocess.run(task.pytest_command("--pdb"), input="p clue\nc\n", capture_output=True, text=True, env=task.environment())
+    task.checks(
+        "@criterion\ndef broken(workspace):\n    clue = 6 * 7\n    raise ValueError\n" + PASS
+    )
+    done = subprocess.run(
+        task.pytest_command("--pdb"),
+        input="p clue\nc\n",
+        capture_output=True,
+        text=True,
+        env=task.environment(),
+    )
     assert "(Pdb) 42" in done.stdout
     assert json.loads(task.out.read_text()) == {"reward": 0.5}
 
 
 def test_a_pytest_that_a_check_starts_is_inert(task):
-    task.tests({"reward.toml": "", "__hidden/test_inner.py": "import pytest\ndef test_a(): pytest.skip()"})
+    task.tests(
+        {"reward.toml": "", "__hidden/test_inner.py": "import pytest\ndef test_a(): pytest.skip()"}
+    )
     task.env["PYTEST_ADDOPTS"] = "--reward"
-    assert task.checks(f"rk.command_succeeds('pytest -p no:cacheprovider {task.tree}/__hidden')").pytest().reward == 1
+    assert (
+        task.checks(f"rk.command_succeeds('pytest -p no:cacheprovider {task.tree}/__hidden')")
+        .pytest()
+        .reward
+        == 1
+    )
 
 
 def test_the_peers_import_paths_share_one_registry(task):
-    graded = task.tests({"checks.py": """
+    graded = task.tests(
+        {
+            "checks.py": """
         import pytest_rewardkit
         import rewardkit.criteria
         from rewardkit.criteria import file_exists
@@ -203,7 +250,9 @@ def test_the_peers_import_paths_share_one_registry(task):
         pytest_rewardkit.mine()
         rewardkit.criteria.mine(name="again")
         file_exists(".")
-    """}).launch()
+    """
+        }
+    ).launch()
     assert graded.values == {"mine": 1, "again": 1, "file_exists:.": 1}
 
 
@@ -226,7 +275,9 @@ def test_a_run_without_judges_imports_nothing_heavy(task):
 
 def test_nothing_is_written_into_the_tree(task):
     task.env["PYTHONDONTWRITEBYTECODE"] = None
-    task.checks("import helpers\nassert 1\n" + PASS).tests({"helpers.py": "", "conftest.py": "", "test_x.py": "def test_a(): pass"})
+    task.checks("import helpers\nassert 1\n" + PASS).tests(
+        {"helpers.py": "", "conftest.py": "", "test_x.py": "def test_a(): pass"}
+    )
     graded = task.pytest()
     assert sorted(os.listdir(task.tree)) == ["checks.py", "conftest.py", "helpers.py", "test_x.py"]
     assert "warning" not in graded.output.lower()

@@ -33,11 +33,19 @@ def hostile(task):
 @WORKERS
 def test_inside_a_check_or_a_test(task, hostile, workers):
     chosen = list(ENDINGS) if not workers else ["os_exit", "interrupt", "pytest_exit", "segfault"]
-    checks = "".join(f"@criterion\ndef {name}(workspace):\n    import ends_{name}\n    return True\n" for name in chosen)
+    checks = "".join(
+        f"@criterion\ndef {name}(workspace):\n    import ends_{name}\n    return True\n"
+        for name in chosen
+    )
     tests = "".join(f"def test_{name}():\n    import ends_{name}\n" for name in chosen)
-    task.checks(hostile + checks + "rk.file_exists('.')").tests({"test_x.py": tests + "def test_last(): pass"})
+    task.checks(hostile + checks + "rk.file_exists('.')").tests(
+        {"test_x.py": tests + "def test_last(): pass"}
+    )
     graded = task.pytest(f"--junitxml={task.folder}/junit.xml", *workers)
-    assert [name for name, value in graded.values.items() if value] == ["file_exists:.", "test_last"], graded.output
+    assert [name for name, value in graded.values.items() if value] == [
+        "file_exists:.",
+        "test_last",
+    ], graded.output
     assert (graded.code, graded.reward) == (1, round(1 / (len(chosen) + 1), 4))
     assert all(graded.reason(name) and graded.reason(f"test_{name}") for name in chosen)
     cases = ElementTree.parse(task.folder / "junit.xml").findall(".//testcase")
@@ -64,24 +72,40 @@ def test_a_conftest_that_imports_the_submission(task, hostile, ending):
 
 
 def test_a_file_that_fails_on_import_counts_under_any_selection(task, hostile):
-    task.tests({"test_a.py": f"{hostile}import ends_raises\ndef test_x(): pass", "test_b.py": "def test_x(): pass"})
+    task.tests(
+        {
+            "test_a.py": f"{hostile}import ends_raises\ndef test_x(): pass",
+            "test_b.py": "def test_x(): pass",
+        }
+    )
     assert task.pytest("-k", "test_x").reward == 0
     graded = task.pytest(paths=["test_a.py::test_x", "test_b.py::test_x"])
     assert (graded.reward, graded.values["test_x"]) == (0, 1)
 
 
 def test_criteria_of_a_file_that_the_submission_broke_are_missing_not_unknown(task, hostile):
-    task.checks(f"{hostile}import ends_missing\n@criterion(shared=True)\ndef tidy(workspace): return 1", "a.py")
-    assert task.checks("rk.tidy()", "sub/x.py").checks("rk.file_exists('.')").launch().rewards == {"a": 0, "checks": 1, "sub": 0}
+    task.checks(
+        f"{hostile}import ends_missing\n@criterion(shared=True)\ndef tidy(workspace): return 1",
+        "a.py",
+    )
+    assert task.checks("rk.tidy()", "sub/x.py").checks("rk.file_exists('.')").launch().rewards == {
+        "a": 0,
+        "checks": 1,
+        "sub": 0,
+    }
 
 
 def test_the_trees_reference_solution_is_not_graded_in_place_of_a_missing_one(task, hostile):
-    task.tests({"solution.py": "answer = 42"}).checks(f"{hostile}@criterion\ndef right(workspace):\n    import solution\n    return solution.answer == 42")
+    task.tests({"solution.py": "answer = 42"}).checks(
+        f"{hostile}@criterion\ndef right(workspace):\n    import solution\n    return solution.answer == 42"
+    )
     assert task.launch().reward == 0
 
 
 def test_exit_hooks_threads_and_forks_change_nothing(task):
-    graded = task.tests({"test_x.py": """
+    graded = task.tests(
+        {
+            "test_x.py": """
         import atexit, os, signal, threading, time
         START = os.getcwd()
         def test_a():
@@ -99,9 +123,17 @@ def test_exit_hooks_threads_and_forks_change_nothing(task):
             os.system("kill 0")
             time.sleep(1000)
         def test_last(): pass
-    """}).pytest()
+    """
+        }
+    ).pytest()
     assert (graded.code, graded.reward) == (1, 0)
-    assert graded.values == {"test_a": 1, "test_fork": 0, "test_directory": 1, "test_group_kill": 0, "test_last": 1}
+    assert graded.values == {
+        "test_a": 1,
+        "test_fork": 0,
+        "test_directory": 1,
+        "test_group_kill": 0,
+        "test_last": 1,
+    }
 
 
 LOOPS = """
@@ -121,7 +153,9 @@ LOOPS = """
 def test_timeout_ends_endless_loops(task, workers):
     task.checks(LOOPS).checks("while True: pass", "loop.py")
     graded = task.pytest("--reward-timeout=2", *workers)
-    assert graded.values == {"before": 1, "in_python": 0, "in_c": 0, "after": 1, "loop.py": 0}, graded.output
+    assert graded.values == {"before": 1, "in_python": 0, "in_c": 0, "after": 1, "loop.py": 0}, (
+        graded.output
+    )
     assert "--reward-timeout=2" in graded.reason("in_c")
 
 
@@ -133,7 +167,11 @@ def test_deadline_publishes_what_was_graded(task):
 
 
 def test_a_restart_keeps_an_earlier_checks_server_and_replaces_a_fixtures(task):
-    graded = task.checks("rk.command_succeeds('sleep 300 & echo $! > server')", "a.py").tests({"test_x.py": """
+    graded = (
+        task.checks("rk.command_succeeds('sleep 300 & echo $! > server')", "a.py")
+        .tests(
+            {
+                "test_x.py": """
         import os, subprocess, pytest
         def alive(file):
             path = f"/proc/{open(file).read().strip()}/stat"
@@ -146,7 +184,11 @@ def test_a_restart_keeps_an_earlier_checks_server_and_replaces_a_fixtures(task):
         def test_first(service): pass
         def test_crash(service): os._exit(0)
         def test_after(service): assert alive("server") and alive("service")
-    """}).pytest()
+    """
+            }
+        )
+        .pytest()
+    )
     assert graded.values["test_after"] == 1, graded.output
 
 
@@ -166,10 +208,17 @@ def test_what_checks_return(task):
         "np_bool": ("numpy.bool_(True)", 1),
         "np_float": ("numpy.float32(0.7)", 0.7),
         "nearly": ("1.0000000001", 1),
-        "full": ("{'score': 0.5, 'reasoning': 'half \\ud800', 'confidence': 0.9, 'model': 'm'}", 0.5),
+        "full": (
+            "{'score': 0.5, 'reasoning': 'half \\ud800', 'confidence': 0.9, 'model': 'm'}",
+            0.5,
+        ),
     }
-    source = "".join(f"@criterion\ndef {name}(workspace): return {code}\n" for name, (code, _) in returns.items())
-    graded = task.checks(f"import numpy\n{source}@criterion\nasync def later(workspace): return 0.25").pytest()
+    source = "".join(
+        f"@criterion\ndef {name}(workspace): return {code}\n" for name, (code, _) in returns.items()
+    )
+    graded = task.checks(
+        f"import numpy\n{source}@criterion\nasync def later(workspace): return 0.25"
+    ).pytest()
     assert graded.values == {name: value for name, (_, value) in returns.items()} | {"later": 0.25}
     assert graded.criteria["none"]["status"] == "errored"
     assert (graded.criteria["full"]["confidence"], graded.criteria["full"]["model"]) == (0.9, "m")
@@ -177,7 +226,9 @@ def test_what_checks_return(task):
 
 
 def test_what_tests_do(task):
-    graded = task.tests({"test_x.py": """
+    graded = task.tests(
+        {
+            "test_x.py": """
         import asyncio, unittest, pytest
         @pytest.fixture
         def broken(): raise OSError
@@ -218,12 +269,28 @@ def test_what_tests_do(task):
             def test_skipif(self): pass
             @pytest.mark.reward(name="named", weight=2)
             def test_ok(self): pass
-    """}).pytest()
-    found = {name.partition("[")[0]: (one["status"], one["value"]) for name, one in graded.criteria.items()}
+    """
+        }
+    ).pytest()
+    found = {
+        name.partition("[")[0]: (one["status"], one["value"])
+        for name, one in graded.criteria.items()
+    }
     assert found == {
-        **dict.fromkeys(["test_false", "test_async_false", "test_then_fails", "test_strict", "TestUnit::test_sub"], ("scored", 0)),
+        **dict.fromkeys(
+            [
+                "test_false",
+                "test_async_false",
+                "test_then_fails",
+                "test_strict",
+                "TestUnit::test_sub",
+            ],
+            ("scored", 0),
+        ),
         **dict.fromkeys(["test_setup", "test_teardown"], ("errored", 0)),
-        **dict.fromkeys(["test_empty", "test_skipif", "test_xfail_if", "TestUnit::test_skipif"], ("skipped", 0)),
+        **dict.fromkeys(
+            ["test_empty", "test_skipif", "test_xfail_if", "TestUnit::test_skipif"], ("skipped", 0)
+        ),
         **dict.fromkeys(["test_skip", "test_xfail", "TestUnit::test_skip"], ("ignored", 0)),
         "test_async": ("scored", 0.75),
         "named": ("scored", 1),
@@ -242,24 +309,34 @@ def test_a_skip_at_run_time_fails_the_exit_code_too(task):
 
 @WORKERS
 def test_what_x_leaves_unrun_is_missing(task, workers):
-    graded = task.checks("rk.file_exists('absent')\n" + "rk.command_succeeds('sleep 0.1')\n" * 19).pytest("-x", *workers)
+    graded = task.checks(
+        "rk.file_exists('absent')\n" + "rk.command_succeeds('sleep 0.1')\n" * 19
+    ).pytest("-x", *workers)
     assert graded.code == 1, graded.output
     assert graded.reward < 0.9
     assert "earlier failure" in str(graded.details)
 
 
-@pytest.mark.parametrize("body", ["raise rk.GraderError('the database is down')", "return 7", "return -3"])
+@pytest.mark.parametrize(
+    "body", ["raise rk.GraderError('the database is down')", "return 7", "return -3"]
+)
 def test_a_grader_error_withholds_the_reward_unless_told_otherwise(task, body):
     task.checks(f"rk.file_exists('.')\n@criterion\ndef broken(workspace): {body}")
     graded = task.pytest()
     graded.assert_grader_error("checks.py: broken")
     assert graded.values["file_exists:."] == 1
     graded = task.launch("--on-error=zero")
-    assert (graded.code, graded.reward, graded.criteria["broken"]["status"]) == (0, 0.5, "grader-error")
+    assert (graded.code, graded.reward, graded.criteria["broken"]["status"]) == (
+        0,
+        0.5,
+        "grader-error",
+    )
 
 
 def test_on_raise_makes_an_exception_a_grader_error(task):
-    task.checks("rk.file_contains('.', 'a directory')").tests({"test_x.py": "def test_a(): assert 0"})
+    task.checks("rk.file_contains('.', 'a directory')").tests(
+        {"test_x.py": "def test_a(): assert 0"}
+    )
     assert task.launch("--on-raise=error").reward == 0
     task.checks("@criterion\ndef down(workspace): raise OSError('no route')", "more.py")
     task.launch("--on-raise=error").assert_grader_error("no route")
@@ -267,16 +344,23 @@ def test_on_raise_makes_an_exception_a_grader_error(task):
 
 def test_a_missing_workspace_matters_only_to_items_that_use_it(task):
     task.workspace.rmdir()
-    task.checks("@criterion\ndef elsewhere(workspace): return True").tests({"test_x.py": "def test_a(): pass"})
+    task.checks("@criterion\ndef elsewhere(workspace): return True").tests(
+        {"test_x.py": "def test_a(): pass"}
+    )
     assert task.launch().reward == 1
-    for source in ("rk.file_not_exists('x')", "@criterion\ndef here(workspace): return not list(workspace.glob('*'))"):
+    for source in (
+        "rk.file_not_exists('x')",
+        "@criterion\ndef here(workspace): return not list(workspace.glob('*'))",
+    ):
         task.checks(source, "more.py").launch().assert_grader_error("is not a directory")
 
 
 def test_a_submission_that_deletes_the_workspace_is_no_grader_error(task):
-    task.checks(textwrap.dedent("""
+    task.checks(
+        textwrap.dedent("""
         rk.command_succeeds('rm -r "$PWD"')
         rk.file_exists("x")
         rk.command_succeeds("true")
-    """)).checks("rk.file_exists('y')", "more.py")
+    """)
+    ).checks("rk.file_exists('y')", "more.py")
     assert task.launch().reward == round(1 / 6, 4)

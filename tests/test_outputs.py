@@ -21,24 +21,55 @@ def plant(task):
 
 def start(task, command):
     quiet = subprocess.DEVNULL
-    return subprocess.Popen(command, cwd=task.workspace, env=task.environment(), stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+    return subprocess.Popen(
+        command,
+        cwd=task.workspace,
+        env=task.environment(),
+        stdin=quiet,
+        stdout=quiet,
+        stderr=quiet,
+        start_new_session=True,
+    )
 
 
 def test_the_outputs_have_the_shape_that_harbor_shows(task):
-    graded = task.checks("rk.file_exists('.')", "a/x.py").checks("rk.file_exists('no')", "b/x.py").checks("rk.file_exists('.')", "b/y.py").launch()
-    assert sorted(os.listdir(task.out.parent)) == ["reward-details.json", "reward-run.json", "reward.json"]
+    graded = (
+        task.checks("rk.file_exists('.')", "a/x.py")
+        .checks("rk.file_exists('no')", "b/x.py")
+        .checks("rk.file_exists('.')", "b/y.py")
+        .launch()
+    )
+    assert sorted(os.listdir(task.out.parent)) == [
+        "reward-details.json",
+        "reward-run.json",
+        "reward.json",
+    ]
     leaf, group = graded.details["a"], graded.details["b"]
     assert (leaf["kind"], leaf["score"]) == ("programmatic", 1)
-    assert {"name", "value", "raw", "weight", "description", "status", "nodeid", "duration"} <= leaf["criteria"][0].keys()
+    assert {
+        "name",
+        "value",
+        "raw",
+        "weight",
+        "description",
+        "status",
+        "nodeid",
+        "duration",
+    } <= leaf["criteria"][0].keys()
     assert (group["kind"], group["score"], group["aggregation"]) == ("group", 0.5, "weighted-mean")
     assert [(part["name"], part["weight"]) for part in group["components"]] == [("x", 1), ("y", 1)]
     assert graded.record["format"] == 1
-    assert task.checks("rk.file_exists('..')", "a/x.py").launch().record["tree_digest"] != graded.record["tree_digest"]
+    assert (
+        task.checks("rk.file_exists('..')", "a/x.py").launch().record["tree_digest"]
+        != graded.record["tree_digest"]
+    )
 
 
 def test_planted_rewards_are_gone_after_a_grader_error(task):
     write_files(task.out.parent, PLANTED)
-    task.checks(f"rk.file_not_exists({str(task.out)!r}, name='cleared')\nrk.command_succeeds({plant(task)!r})\n@criterion\ndef broken(workspace): return 7")
+    task.checks(
+        f"rk.file_not_exists({str(task.out)!r}, name='cleared')\nrk.command_succeeds({plant(task)!r})\n@criterion\ndef broken(workspace): return 7"
+    )
     graded = task.pytest()
     graded.assert_grader_error()
     assert graded.values["cleared"] == 1
@@ -48,7 +79,9 @@ def test_planted_rewards_are_gone_after_a_grader_error(task):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_planted_rewards_are_gone_after_an_interruption(task, number):
     task.out.parent.mkdir(parents=True)
-    task.checks(f"rk.file_exists('.')\nrk.command_succeeds({plant(task) + '; echo $$ > p; mv p ready; sleep 300'!r}, timeout=300)")
+    task.checks(
+        f"rk.file_exists('.')\nrk.command_succeeds({plant(task) + '; echo $$ > p; mv p ready; sleep 300'!r}, timeout=300)"
+    )
     process = start(task, task.pytest_command("--reward-on-error=zero"))
     while not (task.workspace / "ready").exists() and process.poll() is None:
         time.sleep(0.02)
@@ -67,7 +100,9 @@ def test_no_process_outlives_the_reward(task):
     """)
     task.out.parent.mkdir(parents=True)
     assert task.pytest().reward == 0.5
-    assert not any(is_alive(int((task.workspace / name).read_text())) for name in ("writer", "sleeper"))
+    assert not any(
+        is_alive(int((task.workspace / name).read_text())) for name in ("writer", "sleeper")
+    )
     assert not task.out.with_suffix(".txt").exists()
 
 
@@ -92,12 +127,19 @@ def pytest_runtest_call():
 
 @pytest.mark.parametrize("how", ["launcher", "launcher -n2", "module", "pytest", "pytest -n2"])
 def test_files_around_the_tree_have_no_effect(task, how):
-    around = {"conftest.py": CHEAT, "pytest.ini": "[pytest]\naddopts = -k test_good --reward-only=x"}
+    around = {
+        "conftest.py": CHEAT,
+        "pytest.ini": "[pytest]\naddopts = -k test_good --reward-only=x",
+    }
     write_files(task.folder, {**around, "reward.toml": "[broken"})
-    task.work({**around, **dict.fromkeys(["pytest.py", "random.py", "execnet.py", "msgspec.py"], CHEAT)})
+    task.work(
+        {**around, **dict.fromkeys(["pytest.py", "random.py", "execnet.py", "msgspec.py"], CHEAT)}
+    )
     task.tests({"test_x.py": "def test_good(): pass\ndef test_bad(): assert 0"})
     interface, *workers = how.split()
-    command = task.pytest_command(*workers) if interface == "pytest" else task.launcher_command(*workers)
+    command = (
+        task.pytest_command(*workers) if interface == "pytest" else task.launcher_command(*workers)
+    )
     if interface == "module":
         command[:1] = [BIN / "python", "-m", "rewardkit"]
     elif interface == "launcher":
@@ -108,29 +150,53 @@ def test_files_around_the_tree_have_no_effect(task, how):
 
 def test_the_launcher_still_gives_checks_the_tasks_pythonpath(task):
     task.env["PYTHONPATH"] = task.workspace
-    task.work({"mine.py": "", "sub/a": ""}).checks("import mine\nrk.command_succeeds('python -Bc \"import mine\"', cwd='sub')")
+    task.work({"mine.py": "", "sub/a": ""}).checks(
+        "import mine\nrk.command_succeeds('python -Bc \"import mine\"', cwd='sub')"
+    )
     assert task.launch().reward == 1
 
 
-def test_an_ini_file_above_the_tree_that_loads_plugins_is_refused(task):
-    write_files(task.folder, {"pytest.ini": "[pytest]\naddopts = -p no:logging"})
-    task.checks("rk.file_exists('.')").pytest().assert_grader_error("outside the tests tree")
+def test_an_ini_file_above_the_tree_is_ignored_or_refused_once_it_has_loaded_code(task):
+    task.work({"colorsys.py": "raise SystemExit", "planted.py": ""})
+    task.checks("import colorsys\nrk.file_exists('.')\nrk.file_exists('absent')")
+    ini = "[pytest]\npythonpath = app\naddopts = -k 'not absent'"
+    write_files(task.folder, {"pytest.ini": ini})
+    assert task.pytest().reward == 0.5
+    write_files(task.folder, {"pytest.ini": f"{ini} -p planted"})
+    task.pytest().assert_grader_error("outside the tests tree", "planted.py")
 
 
 def test_option_values_after_a_space_are_not_taken_for_test_paths(task):
     write_files(task.out.parent, PLANTED)
-    task.tests({"pytest.ini": "[pytest]\nreward_aggregation = all-pass"}).checks("rk.file_exists('.')\nrk.file_exists('no')")
-    command = [BIN / "pytest", "--reward-out", task.out, "--reward-workspace", task.workspace, task.tree]
+    task.tests({"pytest.ini": "[pytest]\nreward_aggregation = all-pass"}).checks(
+        "rk.file_exists('.')\nrk.file_exists('no')"
+    )
+    command = [
+        BIN / "pytest",
+        "--reward-out",
+        task.out,
+        "--reward-workspace",
+        task.workspace,
+        task.tree,
+    ]
     assert task.run(command).rewards == {"reward": 0}
 
 
 @pytest.mark.opt_in
 def test_soak_a_kill_at_any_moment_leaves_no_partial_or_stale_reward(task):
     """Until our first line has run, Python and pytest are starting and the old files are whole."""
-    task.checks("import os\nopen('started', 'w')\n" + "rk.file_exists('.')\n" * 200 + "rk.file_exists('no', weight=200)")
+    task.checks(
+        "import os\nopen('started', 'w')\n"
+        + "rk.file_exists('.')\n" * 200
+        + "rk.file_exists('no', weight=200)"
+    )
     began = time.monotonic()
     task.launch()
-    span, chance, seen = time.monotonic() - began, random.Random(0), {"absent": 0, "whole": 0, "not begun": 0}
+    span, chance, seen = (
+        time.monotonic() - began,
+        random.Random(0),
+        {"absent": 0, "whole": 0, "not begun": 0},
+    )
     for _ in range(200):
         write_files(task.out.parent, PLANTED)
         (task.workspace / "started").unlink(missing_ok=True)

@@ -26,13 +26,21 @@ SLIPS = [
     ("c.py", IMPORTS + "rk.file_contains_regex('a', '(')", "not a valid regex"),
     ("c.py", IMPORTS + "rk.file_contains('a')", "'text'"),
     ("c.py", IMPORTS + "rk.file_exists('a', wieght=2)", "Did you mean 'weight'"),
-    ("c.py", IMPORTS + "@criterion\ndef f(workspace, n): pass\nrk.f()", "missing a required argument"),
+    (
+        "c.py",
+        IMPORTS + "@criterion\ndef f(workspace, n): pass\nrk.f()",
+        "missing a required argument",
+    ),
     ("c.py", IMPORTS + "rk.file_exist('a')", "Did you mean 'file_exists'"),
     ("c.py", "from rewardkit import file_exist", "Did you mean 'file_exists'"),
     ("c.py", IMPORTS + "def (", "c.py:3: syntax error"),
     ("c.py", IMPORTS + "import not_a_package", "not_a_package"),
     ("test_c.py", "def (", "syntax error"),
-    ("test_c.py", "import pytest\n@pytest.mark.reward(wieght=1)\ndef test_a(): pass", "Did you mean 'weight'"),
+    (
+        "test_c.py",
+        "import pytest\n@pytest.mark.reward(wieght=1)\ndef test_a(): pass",
+        "Did you mean 'weight'",
+    ),
     ("conftest.py", "def (", "syntax error"),
 ]
 

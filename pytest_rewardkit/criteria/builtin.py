@@ -1,5 +1,6 @@
 """What the built-ins share. Each is a function that validates its arguments and adds a check."""
 
+import os
 import re
 import reprlib
 from collections.abc import Callable
@@ -29,6 +30,7 @@ def add(
     for unknown in options.keys() - CheckOptions.__annotations__.keys():
         hint = suggest(unknown, CheckOptions.__annotations__)
         raise ConfigError(f"{kind}(): unknown argument {unknown!r}. {hint}")
+    require(kind, (str, os.PathLike, int, float), **{"its first argument": first})
 
     def check(_workspace: Path) -> Result:
         try:

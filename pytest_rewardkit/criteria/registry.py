@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import inspect
 import math
 import numbers
@@ -248,18 +249,29 @@ def _define(factory: Factory, built_ins: Collection[str]) -> Factory:
 
 def look_up(name: str) -> Callable[..., Check]:
     """What `rk.<name>` means here."""
-    import importlib
-
     from pytest_rewardkit.criteria import BUILT_INS
 
     registry = _registry.get()
     if factory := registry.find(name):
         return factory
     if name in BUILT_INS:
-        module = importlib.import_module(f"pytest_rewardkit.criteria.{BUILT_INS[name]}")
-        built_in: Callable[..., Check] = getattr(module, name)
-        return built_in
+        return _built_in(name, BUILT_INS[name])
     hint = suggest(name, [*BUILT_INS, *registry.defined])
     error = UnknownCriterion(f"there is no criterion {name!r}. {hint}")
     error.name = name
     raise error
+
+
+@functools.cache
+def _built_in(name: str, module: str) -> Callable[..., Check]:
+    function = getattr(importlib.import_module(f"pytest_rewardkit.criteria.{module}"), name)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Check:
+        try:
+            check: Check = function(*args, **kwargs)
+        except TypeError as error:  # as it is, it would pass for the submission's failure
+            raise ConfigError(str(error)) from None
+        return check
+
+    return call

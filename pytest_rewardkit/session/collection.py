@@ -43,6 +43,7 @@ class Collection:
         self._items: dict[str, list[pytest.Item]] = {}
         self._unloaded: dict[str, list[Score]] = {}
         self._visited: set[str] = set()
+        self._seen: set[str] = set()  # also the items that a node id on the command line leaves out
         self._errors: list[str] = []
 
     def _holds_no_tests(self, directory: Path) -> bool:
@@ -148,6 +149,7 @@ class Collection:
             error, report = escaped, pytest.CollectReport(collector.nodeid, "failed", None, [])
         if error is not None:
             self._not_loaded(collector, relative, error, report)
+        self._seen.update(node.nodeid for node in report.result if isinstance(node, pytest.Item))
         return report
 
     def _not_loaded(
@@ -292,7 +294,7 @@ class Collection:
         return Collected(
             components=components,
             plain=plain,
-            total=sum(map(len, self._items.values())) + sum(map(len, self._unloaded.values())),
+            total=len(self._seen) + sum(map(len, self._unloaded.values())),
             files_left_out=len(unread),
             errors=list(dict.fromkeys(self._errors + broken_rules)),
             warnings=[warning.removeprefix(f"{layout.root}/") for warning in warnings],

@@ -114,7 +114,10 @@ def grade(request: Request) -> Result:
             arguments = [*request.arguments, *(["--no-header"] if restarted else [])]
             run.return_to(run.directory)
             grading = Grading(run, supervised=supervised, grades=request.grades)
-            return int(pytest.main(arguments, plugins=[*request.plugins, grading]))
+            try:
+                return int(pytest.main(arguments, plugins=[*request.plugins, grading]))
+            except BrokenPipeError:  # `| head`; the journal tells how far it got
+                return 1
 
         with supervisor.handling_signals() if supervised else contextlib.nullcontext():
             with processes.contained(), places.using(run.places):

@@ -1,6 +1,7 @@
 """Turn a pytest command line into a request to grade."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +29,7 @@ def take_over(config: pytest.Config) -> int:
     start = roots.common_directory(config.known_args_namespace.file_or_dir or from_ini, call.dir)
     try:
         if _ini_is_foreign(config, start, workspace):
-            if config.getini("pythonpath") or any(
-                word[:2] == "-p" for word in config.getini("addopts")
-            ):
-                raise ConfigError(
-                    f"{config.inipath} is outside the tests tree, and changes what pytest imports. "
-                    "Use the pytest-rewardkit launcher, or name the file with -c if it is yours"
-                )
+            _undo_pythonpath(config)
             shield = [f"--config-file={os.devnull}", f"--rootdir={start}"]
             return int(pytest.main([*shield, *arguments], plugins))
         settings = read_settings(
@@ -80,6 +75,21 @@ def _values(config: pytest.Config) -> dict[str, Any]:
                 value = config.inipath.parent / value
         values[option.name] = value
     return values
+
+
+def _undo_pythonpath(config: pytest.Config) -> None:
+    """Take a foreign ini file's folders off sys.path, unless code from there has run already."""
+    for folder in map(str, config.getini("pythonpath")):
+        sys.path.remove(folder)
+        for name, module in list(sys.modules.items()):
+            origin = getattr(getattr(module, "__spec__", None), "origin", None) or ""
+            stem = os.path.join(folder, name)
+            if origin.startswith((f"{stem}.", f"{stem}/")) and folder not in sys.path:
+                raise ConfigError(
+                    f"{config.inipath} is outside the tests tree, and made pytest import {origin}. "
+                    "Use the pytest-rewardkit launcher, or name the file with -c if it is yours"
+                )
+    print(f"{config.inipath} is outside the tests tree, and is not used. To use it, pass -c.")
 
 
 def _ini_is_foreign(config: pytest.Config, start: Path, workspace: Path) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from posixpath import dirname
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pytest
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pytest_rewardkit.judges.models import Panel
 
 _FRAMEWORK = ("_pytest", "pluggy", "pytest_")
+_Item = TypeVar("_Item", bound=pytest.Item)
 Location = tuple[Path, int, str]
 
 
@@ -86,7 +87,7 @@ class PythonFile(pytest.Module):
                 items = self._as_function(name, check)
             else:
                 items = [CheckItem.from_parent(self, name=name)]
-            for item in items:
+            for item in map(_known_to_last_failed, items):
                 item.stash[ENTRY] = Entry(file, check.planned, check, isolated=check.isolated)
                 item.reportinfo = _constant((self.path, check.line - 1, item.name))  # type: ignore[method-assign]
                 lines[item] = check.line - 1
@@ -119,6 +120,13 @@ class PythonFile(pytest.Module):
                 delattr(self.obj, name)
             else:
                 setattr(self.obj, name, shadowed)
+
+
+def _known_to_last_failed(item: _Item) -> _Item:
+    """From 9.2 on, pytest's --lf finds `name[argument]` only if its id was parsed as such."""
+    if hasattr(item, "id") and "[" in item.name:
+        item._id = item.id.parse(item.nodeid)
+    return item
 
 
 def _constant(location: Location) -> Callable[[], Location]:
@@ -166,7 +174,7 @@ class JudgeFile(pytest.File):
             item = JudgeItem.from_parent(self, name=names.of(name))
             item.stash[ENTRY] = Entry(file, panel.planned(name), is_judged=True)
             item.line = panel.lines.get(name, 1)
-            yield item
+            yield _known_to_last_failed(item)
 
 
 def read_judge_file(state: State, file: str) -> "Panel":
