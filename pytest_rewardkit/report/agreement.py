@@ -1,8 +1,9 @@
 """How well two series of ratings agree. None stands for a statistic that is undefined."""
 
+import functools
 import random
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 Pair = tuple[float, float]  # the label, then the verdict
 Tally = Counter[Pair]
@@ -33,6 +34,20 @@ def drift(tally: Tally) -> float | None:
 
 def mean_error(tally: Tally) -> float | None:
     return _mean(tally, lambda label, verdict: abs(verdict - label))
+
+
+def false_positive_rate(tally: Tally) -> float | None:
+    """Of the cases labelled no, the share with the verdict yes."""
+    return _wrong_share(tally, 0)
+
+
+def false_negative_rate(tally: Tally) -> float | None:
+    return _wrong_share(tally, 1)
+
+
+def _wrong_share(tally: Tally, label: int) -> float | None:
+    wrong, right = tally[label, 1 - label], tally[label, label]
+    return wrong / (wrong + right) if wrong + right else None
 
 
 def kappa(tally: Tally) -> float | None:
@@ -74,17 +89,43 @@ def quantile(ordered: Sequence[float], share: float) -> float:
     return low + (high - low) * rest
 
 
-def intervals(tally: Tally, statistics: Mapping[str, Statistic]) -> dict[str, Pair | None]:
-    """Percentile bootstrap, from the resamples for which each statistic is defined."""
-    pairs = sorted(tally.elements())
-    draw = random.Random(0).choices  # equal data give equal intervals, in any order
-    found: dict[str, list[float]] = {name: [] for name in statistics}
-    for _ in range(RESAMPLES if len(pairs) > 1 else 0):
-        resample = Counter(draw(pairs, k=len(pairs)))
-        for name, statistic in statistics.items():
-            if (value := statistic(resample)) is not None:
-                found[name].append(value)
-    return {name: _middle(sorted(values)) if values else None for name, values in found.items()}
+def histogram(values: Iterable[float], low: float, high: float, bins: int) -> list[int]:
+    """Each bin holds its lower edge, and the last its upper edge too."""
+    counts = [0] * bins
+    for value in values:
+        counts[min(int(round((value - low) / (high - low) * bins, 9)), bins - 1)] += 1
+    return counts
+
+
+def intervals(
+    clusters: Iterable[Iterable[Pair]], statistics: Mapping[str, Statistic]
+) -> dict[str, Pair | None]:
+    """Percentile bootstrap of whole clusters, from the resamples where a statistic is defined."""
+    ordered = tuple(sorted(tuple(sorted(cluster)) for cluster in clusters))
+    return dict(zip(statistics, _bootstrap(ordered, tuple(statistics.values())), strict=True))
+
+
+@functools.lru_cache(maxsize=1024)  # criteria and groups with few labels often have equal ones
+def _bootstrap(
+    clusters: tuple[tuple[Pair, ...], ...], statistics: tuple[Statistic, ...]
+) -> list[Pair | None]:
+    kinds = list(counts := Counter(clusters))
+    numbers = [number for number, count in enumerate(counts.values()) for _ in range(count)]
+    draw = random.Random(0).choices  # equal data give equal intervals
+    resamples = Counter(
+        frozenset(Counter(draw(numbers, k=len(numbers))).items())
+        for _ in range(RESAMPLES if len(numbers) > 1 else 0)
+    )
+    found: list[list[float]] = [[] for _ in statistics]
+    for resample, times in resamples.items():
+        tally: Tally = Counter()
+        for number, count in resample:
+            for pair in kinds[number]:
+                tally[pair] = tally.get(pair, 0) + count
+        for values, statistic in zip(found, statistics, strict=True):
+            if (value := statistic(tally)) is not None:
+                values += [value] * times
+    return [_middle(sorted(values)) if values else None for values in found]
 
 
 def _middle(ordered: Sequence[float]) -> Pair:

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 
 from pytest_rewardkit.errors import ConfigError, describe
-from pytest_rewardkit.report import heatmap, stored
+from pytest_rewardkit.report import heatmap, stored, wording
 from pytest_rewardkit.report.details import Detail
 from pytest_rewardkit.report.outputs import DETAILS_FILE, RUN_FILE
 from pytest_rewardkit.sandbox.files import write_whole
@@ -77,7 +77,7 @@ def _write(page: Path, template: str, **context: Any) -> None:
         name: base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
         for name, text in assets.items()
     }
-    environment.globals |= {"assets": assets, "hashes": hashes}
+    environment.globals |= {"assets": assets, "hashes": hashes, "wording": wording}
     text = environment.get_template(template).render(context)
     write_whole(page, text.encode(errors="replace"))
 

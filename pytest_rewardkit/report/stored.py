@@ -1,6 +1,8 @@
 """Read back what a run, a regrade or a calibration left in a folder."""
 
+import functools
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -42,34 +44,51 @@ def components(detail: Detail) -> Iterator[Detail]:
         yield from components(inner["detail"])
 
 
-def criteria(details: Mapping[str, Detail]) -> dict[str, Detail]:
-    """By `file::name`."""
+def files(details: Mapping[str, Detail]) -> dict[str, Detail]:
+    """Each component once, though several keys may have it."""
     return {
-        f"{component['file']}::{criterion['name']}": criterion
+        component["file"]: component
         for detail in details.values()
         for component in components(detail)
         if "file" in component
-        for criterion in component["criteria"]
     }
+
+
+def criteria(details: Mapping[str, Detail]) -> dict[str, Detail]:
+    """By `file::name`. The second of one name in a file is `file::name #2`."""
+    found, uses = {}, Counter[str]()
+    for file, component in files(details).items():
+        for criterion in component["criteria"]:
+            uses[identity := f"{file}::{criterion['name']}"] += 1
+            found[identity if uses[identity] == 1 else f"{identity} #{uses[identity]}"] = criterion
+    return found
+
+
+def reason(criterion: Detail) -> str:
+    return str(criterion.get("error") or criterion.get("reasoning", ""))
 
 
 def uncalibrated(
     calibration: Mapping[str, Any], folder: Path, tree: Path | None = None
 ) -> dict[str, str]:
     """The criteria whose figures do not describe the tree as it is now, each with the reason."""
-    root = tree or Path(calibration["tests"])
+    root = (tree or folder / calibration["tests"]).resolve()
     if not root.is_dir():
-        return dict.fromkeys(calibration["criteria"], f"there is no tree at {root} to compare with")
-    layout = scan(root, [folder.absolute()])
+        return dict.fromkeys(
+            calibration["criteria"], "there is no tree to compare with; name it with --tests"
+        )
+    cache = calibration["cache_in_tests"]
+    layout = scan(root, [root / cache if cache else None])
+    tree_digest, digest = layout.digest, functools.cache(lambda file: rubric_digest(layout, file))
     stale = {}
     for name, measured in calibration["criteria"].items():
-        file = measured.get("file")
+        file = measured["file"]
         if "rubric_digest" not in measured:  # a check or a key may depend on any file
-            if layout.digest != calibration["tree_digest"]:
+            if tree_digest != calibration["tree_digest"]:
                 stale[name] = "the tree has changed since it was measured"
         elif file not in layout.judge_files:
             stale[name] = f"{file} is no longer a judge file"
-        elif rubric_digest(layout, file) != measured["rubric_digest"]:
+        elif digest(file) != measured["rubric_digest"]:
             stale[name] = f"the rubric {file} has changed since it was measured"
     return stale
 
@@ -80,5 +99,5 @@ def number(value: float | None, places: int = 4) -> str:
         return "undefined"
     shown = round(value, places) + 0.0
     if shown != value and shown in (0, 1):  # 0.996 must not read as full marks
-        return f"{value:.6g}"
+        return number(value, places + 1)
     return f"{shown:.12g}"

@@ -4,10 +4,9 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
-from pathlib import PurePath
+from fnmatch import fnmatch
 from typing import Any
 
-from pytest_rewardkit.judges.formats import is_glob
 from pytest_rewardkit.sandbox.places import Places, within
 from pytest_rewardkit.tree.layout import Layout
 
@@ -16,10 +15,10 @@ def rubric_digest(layout: Layout, file: str) -> str:
     """Of the judge file's meaning, with its template and its references."""
     table = layout.judge_files[file]
     stamps = [
-        stamp.digest
-        for path in _named_in_tree(layout, file)
+        (name, stamp.size, stamp.digest)
+        for path in sorted(set(_named_in_tree(layout, file)))
         for name, stamp in sorted(layout.stamps.items())
-        if within(name, path)
+        if _covers(path, name)
     ]
     return hashlib.sha256(
         json.dumps([table, stamps], sort_keys=True, default=str).encode()
@@ -34,11 +33,14 @@ def _named_in_tree(layout: Layout, file: str) -> Iterator[str]:
         named += filter(os.path.isabs, map(str, _listed(holder, "files")))
     for path in named:
         located = Places(tree=layout.root).locate(path, base=(layout.root / file).parent)
-        relative = PurePath(layout.relative(located) or "")
-        while is_glob(str(relative)):  # all that it could match
-            relative = relative.parent
-        if relative.parts:
-            yield str(relative)
+        if (relative := layout.relative(located)) is not None:
+            yield relative
+
+
+def _covers(path: str, name: str) -> bool:
+    """A glob stands for all that it could match."""
+    pattern = path.replace("**/", "*")
+    return within(f"/{name}", f"/{path}") or fnmatch(name, pattern) or fnmatch(name, f"{pattern}/*")
 
 
 def _listed(table: object, key: str) -> list[Any]:

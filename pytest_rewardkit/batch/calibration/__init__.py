@@ -1,0 +1,1 @@
+"""Measure a grader against labels."""

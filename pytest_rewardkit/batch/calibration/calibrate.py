@@ -1,0 +1,91 @@
+"""Grade the labelled submissions, and compare the verdicts with the labels."""
+
+import contextlib
+import fcntl
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from pytest_rewardkit.batch.calibration import record
+from pytest_rewardkit.batch.calibration.acceptance import Acceptance
+from pytest_rewardkit.batch.calibration.labels import cases_of, with_submissions
+from pytest_rewardkit.batch.calibration.rows import read_rows
+from pytest_rewardkit.batch.calibration.sessions import SESSIONS_FOLDER, Sessions
+from pytest_rewardkit.batch.calibration.subjects import Catalogue
+from pytest_rewardkit.batch.runner import check_places, run_jobs, tree_of
+from pytest_rewardkit.batch.spreadsheet import write_csv
+from pytest_rewardkit.batch.submissions import Submission
+from pytest_rewardkit.errors import ConfigError
+from pytest_rewardkit.report import stored
+from pytest_rewardkit.report.outputs import as_json
+from pytest_rewardkit.sandbox.files import locked, remove, write_whole
+from pytest_rewardkit.settings import Settings
+
+TABLE_FILE = "verdicts.csv"
+_LOCK_FILE = ".calibration.lock"
+_UNFINISHED = ".verdicts"  # a cache, so that what was paid for outlasts an interruption
+
+
+def calibrate(
+    settings: Settings,
+    submissions: Sequence[Submission],
+    labels: Path,
+    folder: Path,
+    *,
+    repeats: int = 1,
+    perturb: bool = False,
+    accept: Path | None = None,
+    workers: int = 1,
+    tx: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Returns what it wrote to calibration.json."""
+    folder, layout = folder.resolve(), tree_of(settings)
+    acceptance = Acceptance(accept) if accept else None
+    rows = read_rows(labels)
+    labelled = with_submissions(rows, submissions, labels)
+    catalogue = Catalogue(settings, layout, labelled[0][1].workspace)
+    cases = cases_of(labelled, catalogue.resolve(labelled))
+    sessions = Sessions(layout, folder)
+    if acceptance:  # with no verdicts yet, this finds the thresholds that name no figure
+        acceptance.check(record.findings(cases, sessions, repeats, perturb))
+    jobs = sessions.plan(cases, repeats, perturb)
+    check_places(settings, jobs)
+    with _held(folder):
+        for name in (stored.CALIBRATION_FILE, stored.REPORT_FILE, TABLE_FILE, SESSIONS_FOLDER):
+            remove(folder / name)
+        cached = replace(settings, cache=settings.cache or folder / _UNFINISHED)
+        run_jobs(cached, jobs, workers=workers, tx=tx, on_result=sessions.add)
+        graded = len({case.submission.name for case in cases})
+        document = record.provenance(settings, sessions) | {
+            "labels": len(labelled),
+            "rows_without_label": len(rows) - len(labelled),
+            "submissions": graded,
+            "submissions_without_label": len(submissions) - graded,
+            "repeats": repeats,
+            **record.findings(cases, sessions, repeats, perturb),
+        }
+        if acceptance:
+            lines = acceptance.check(document)
+            accepted = not sessions.errors and all(line["met"] for line in lines)
+            document["acceptance"] = {"accepted": accepted, "thresholds": lines}
+        write_csv(folder / TABLE_FILE, record.table(cases, repeats, perturb))
+        write_whole(folder / stored.CALIBRATION_FILE, as_json(document))
+        if not sessions.errors:  # the next calibration is a new measurement
+            remove(folder / _UNFINISHED)
+    return document
+
+
+@contextlib.contextmanager
+def _held(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    ours = any((folder / name).exists() for name in (_LOCK_FILE, stored.CALIBRATION_FILE))
+    if not ours and any(folder.glob("[!.]*")):
+        raise ConfigError(f"{folder} is neither empty nor the folder of a calibration")
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(locked(folder / _LOCK_FILE, fcntl.LOCK_EX | fcntl.LOCK_NB))
+        except BlockingIOError:
+            raise ConfigError(f"another calibration is writing to {folder}") from None
+        yield
