@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +19,7 @@ _FIRST_ID, _IDS = 61_000, 4_000
 _MAX_PROCESSES = 4096
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 _LIST = stat.S_IROTH | stat.S_IXOTH
+_TEMPORARY = (Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"))
 
 
 class Boundary:
@@ -47,11 +49,20 @@ class Boundary:
                 self._mounts = True
                 fork(_be_init)
             if self._root:
-                for path in (self._home, *(entry for _, entry in walk(self._home))):
-                    os.chown(path, self._id, self._id, follow_symlinks=False)
-                if self._workspace in self._wanted and _may_lack(self._workspace, _LIST):
+                self._hand_over_home()
+                if self._workspace in self._wanted and modes.lacks(self._workspace, _LIST):
                     changes.enter_context(modes.changed(self._workspace, add=_LIST))
             yield
+
+    def _hand_over_home(self) -> None:
+        try:
+            for path in (self._home, *(entry for _, entry in walk(self._home))):
+                os.chown(path, self._id, self._id, follow_symlinks=False)
+        except OSError as error:
+            raise OSError(
+                f"root cannot give files to user {self._id} here ({error.strerror}): it needs "
+                "CAP_CHOWN, and in a user namespace 65,536 mapped ids"
+            ) from None
 
     def _shut_by_permissions(self, changes: contextlib.ExitStack) -> None:
         for path in self._private:
@@ -71,33 +82,52 @@ class Boundary:
 
     def _shut_by_mounts(self) -> None:
         linux.unshare(linux.CLONE_NEWNS)  # the parent must go on seeing what is hidden here
+        above = {parent for path in self._wanted for parent in path.parents}
+        closed = [path for path in above if self._root and modes.lacks(path, stat.S_IXOTH)]
+        os.close(os.open(shut := self._home / os.urandom(8).hex(), os.O_CREAT, 0))
+        if not self._root:
+            self._protect_own_files()
         with contextlib.suppress(OSError):  # refused where parts of /proc are masked
             linux.mount("proc", "/proc", "proc")
             self._grader = 1
         kept = {path: os.open(path, os.O_PATH) for path in self._wanted}
-        os.close(os.open(shut := self._home / os.urandom(8).hex(), os.O_CREAT, 0))
         for path in sorted(self._private, key=lambda path: (path.is_file(), path), reverse=True):
             if path.is_dir():
-                passable = any(within(wanted, path) for wanted in kept)
-                linux.mount("tmpfs", path, "tmpfs", options="mode=111" if passable else "mode=0")
+                linux.mount("tmpfs", path, "tmpfs", options=f"mode={111 if path in above else 0}")
             elif path.exists():
                 linux.bind(shut, path, read_only=True)
-        os.unlink(shut.name, dir_fd=kept[self._home])
-        os.umask(0o022)
+        # A closed directory above what it needs, such as /root, is replaced by an empty one.
+        for path in filter(Path.exists, sorted(set(closed).difference(self._private))):
+            linux.mount("tmpfs", path, "tmpfs", options="mode=755")
         for path, descriptor in kept.items():
-            # A closed directory above it, such as /root, is replaced by an empty one.
-            for parent in reversed(path.parents) if self._root else ():
-                if parent.exists() and _may_lack(parent, stat.S_IXOTH):
-                    linux.mount("tmpfs", parent, "tmpfs", options="mode=755")
             path.mkdir(parents=True, exist_ok=True)
             linux.bind(f"/proc/self/fd/{descriptor}", path, read_only=path == self._workspace)
+        if not self._root:
+            linux.set_read_only(self._home, False)
+        shut.unlink()
+
+    def _protect_own_files(self) -> None:
+        """In a user namespace the command owns all that the grader owns, the grader's code too."""
+        linux.set_read_only("/", True, below_too=True)
+        guarded = [*self._private, Path(sys.prefix).resolve(), Path(__file__).resolve()]
+        for folder in filter(os.path.isdir, _TEMPORARY):
+            linux.bind(folder, folder)
+            with contextlib.suppress(PermissionError):  # it was read-only before
+                linux.set_read_only(folder, False)
+            # A mount point cannot be renamed, to put another in its place.
+            tops = {
+                top for path in guarded for top in (path, *path.parents) if top.parent == folder
+            }
+            for top in filter(Path.exists, tops):
+                linux.bind(top, top, read_only=True)
 
     def cross(self) -> None:
         """In the command's own process: become its user, and prove the boundary from inside."""
-        if self._mounts:
-            self._shut_by_mounts()
         with contextlib.suppress(OSError):  # if memory runs out, the grader is not the one to go
             Path("/proc/self/oom_score_adj").write_text("1000")
+        os.umask(0o022)
+        if self._mounts:
+            self._shut_by_mounts()
         linux.forbid_new_privileges()
         linux.empty_bounding_set()
         if self._root:
@@ -121,13 +151,12 @@ class Boundary:
                     os.fchown(stream, self._id, self._id)
         with contextlib.suppress(ValueError):  # the limit is lower already
             resource.setrlimit(resource.RLIMIT_NPROC, (_MAX_PROCESSES, _MAX_PROCESSES))
-        os.setgroups([])
-        os.setresgid(self._id, self._id, self._id)
-        os.setresuid(self._id, self._id, self._id)
-
-
-def _may_lack(path: Path, bits: int) -> bool:
-    return path.stat().st_mode & bits != bits or modes.is_changed(path)
+        try:
+            os.setgroups([])
+            os.setresgid(self._id, self._id, self._id)
+            os.setresuid(self._id, self._id, self._id)
+        except PermissionError:
+            raise OSError("root needs CAP_SETUID and CAP_SETGID to become another user") from None
 
 
 def _be_init() -> None:

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import errno
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -11,6 +12,7 @@ CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWPID = 0x20000, 0x10000000, 0x20000000
 MS_RDONLY, MS_REMOUNT, MS_BIND, MS_MOVE, MS_REC, MS_PRIVATE = 1, 32, 4096, 8192, 16384, 1 << 18
 _PR_SET_PDEATHSIG, _PR_CAPBSET_DROP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 24, 36, 38
 _CAPABILITY_VERSION_3 = 0x20080522
+_MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE = 442, -100, 0x8000
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -64,6 +66,19 @@ def bind(source: str | Path, target: str | Path, *, read_only: bool = False) -> 
         # A user namespace may not clear these flags, so they are stated again.
         locked = os.statvfs(target).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
         mount("", target, flags=MS_BIND | MS_REMOUNT | MS_RDONLY | locked)
+
+
+def set_read_only(target: str | Path, read_only: bool, *, below_too: bool = False) -> None:
+    """Of a mount that exists. Needs Linux 5.12."""
+    change = (ctypes.c_uint64 * 4)(read_only, not read_only)
+    where = ctypes.c_long(_AT_FDCWD), os.fsencode(target), ctypes.c_long(_AT_RECURSIVE * below_too)
+    _call("syscall", ctypes.c_long(_MOUNT_SETATTR), *where, change, ctypes.c_size_t(32))
+
+
+def mount_points() -> list[Path]:
+    table = os.fsdecode(Path("/proc/self/mounts").read_bytes())
+    escaped = (line.split(" ")[1] for line in table.split("\n") if line)
+    return [Path(re.sub(r"\\(\d{3})", lambda code: chr(int(code[1], 8)), name)) for name in escaped]
 
 
 def unshare(flags: int) -> None:

@@ -54,6 +54,11 @@ def restore_unused(pattern: str = "[!.]*") -> None:
                 note.unlink()
 
 
-def is_changed(path: Path) -> bool:
-    """Whether its present mode may be another worker's doing, and so may not last."""
-    return _note_on(path).exists()
+def lacks(path: Path, bits: int) -> bool:
+    """Now, or once another worker has put its mode back."""
+    mode = path.stat().st_mode
+    with contextlib.suppress(OSError), locked(_LOCK):
+        mode = path.stat().st_mode
+        if noted := _note_on(path).read_bytes().partition(b" ")[0]:
+            mode &= int(noted, 8)
+    return mode & bits != bits

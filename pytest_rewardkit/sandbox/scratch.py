@@ -11,11 +11,29 @@ from pytest_rewardkit.sandbox import places
 
 
 @contextlib.contextmanager
-def scratch_directory(*, for_workers: bool = False) -> Iterator[Path]:
+def run_folder() -> Iterator[Path]:
+    """For `Places.scratch`. It takes along the folders of processes that were killed."""
+    with _temporary(None) as folder:
+        _for_workers(folder)  # before graded code can take the name
+        try:
+            yield folder
+        finally:
+            discard(_for_workers(folder))
+
+
+def scratch_directory(*, for_workers: bool = False) -> contextlib.AbstractContextManager[Path]:
     """`for_workers`: beside the run's own folder, which must stay closed to other users."""
     parent = places.current().scratch
-    if parent and for_workers:
-        (parent := Path(f"{parent}-workers")).mkdir(mode=0o711, exist_ok=True)
+    return _temporary(_for_workers(parent) if parent and for_workers else parent)
+
+
+def _for_workers(run: Path) -> Path:
+    (folder := Path(f"{run}-workers")).mkdir(mode=0o711, exist_ok=True)
+    return folder
+
+
+@contextlib.contextmanager
+def _temporary(parent: Path | None) -> Iterator[Path]:
     directory = Path(tempfile.mkdtemp(prefix="rewardkit-", dir=parent)).resolve()
     try:
         yield directory

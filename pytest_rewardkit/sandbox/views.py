@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import glob
 import os
-import pickle
 import re
 import shutil
+import stat
 import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -13,14 +14,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from pytest_rewardkit.errors import GraderError, SubmissionError
-from pytest_rewardkit.sandbox import linux, places
+from pytest_rewardkit.sandbox import linux, places, processes
 from pytest_rewardkit.sandbox.forks import Child
 from pytest_rewardkit.sandbox.listings import Listing, differences, listing, walk
 from pytest_rewardkit.sandbox.places import within
 from pytest_rewardkit.sandbox.scratch import scratch_directory as scratch_directory
 
 T = TypeVar("T")
-_BEFORE = "workspace-before"
+_SYSTEM_PATH = f"/usr/local/bin:{os.defpath}"  # the task's own may lead into the workspace
 # What `cp` says of a file that is odd in itself, as opposed to a disk that is full or broken.
 _ODD_FILE = re.compile("File name too long|cannot create special file")
 _UNREADABLE_OR_GONE = ("Permission denied", "No such file or directory")
@@ -46,38 +47,38 @@ def isolated(function: Callable[[Overlay], T]) -> Iterator[Child[T]]:
     workspace = places.current().workspace.resolve()
     if not workspace.is_dir():
         raise SubmissionError("the workspace was deleted")
-    with scratch_directory(for_workers=True) as scratch:
-        if within(scratch, workspace):
+    # A Worker must reach a copy, but not the layers, which show the real workspace again.
+    with scratch_directory() as layers, scratch_directory(for_workers=True) as copies:
+        if within(layers, workspace):
             raise GraderError(f"an isolated view of {workspace} needs a TMPDIR outside it")
-        try:
-            yield Child(lambda: _in_view(function, workspace, scratch))
-        finally:
-            # Out here, so that a child that crashed is looked after too.
-            if (scratch / _BEFORE).exists():
-                _require_unchanged(workspace, pickle.loads((scratch / _BEFORE).read_bytes()))
+        yield Child(lambda: _keep_view(function, workspace, layers, copies))
 
 
-def _in_view(function: Callable[[Overlay], T], workspace: Path, scratch: Path) -> T:
-    here, cwd = places.current(), workspace
+def _keep_view(function: Callable[[Overlay], T], workspace: Path, layers: Path, copies: Path) -> T:
+    """This process runs no graded code, so it can tidy up after one that crashes."""
+    here, cwd, before = places.current(), workspace, None
     with contextlib.suppress(FileNotFoundError):
         cwd = Path.cwd()
     try:
         if _has_private_mounts():
-            view = dataclasses.replace(cover(workspace, workspace, scratch), path=here.workspace)
+            view = dataclasses.replace(cover(workspace, workspace, layers), path=here.workspace)
             if os.geteuid():
                 linux.drop_capabilities()  # or the check could read what its user cannot
         else:
-            view = _of_copy(copy(workspace, scratch / "copy" / workspace.name))
+            view = _of_copy(copy(workspace, copies / workspace.name))
             here = dataclasses.replace(here, workspace=view.path, copied_from=here.workspace)
-            (draft := scratch / "draft").write_bytes(pickle.dumps(listing(workspace)))
-            draft.rename(scratch / _BEFORE)
+            before = listing(workspace)
+        if within(cwd, workspace):
+            os.chdir(view.path / cwd.relative_to(workspace))
     except OSError as error:
         raise GraderError(f"cannot make an isolated view: {error}") from None
-    if within(cwd, workspace):
-        os.chdir(view.path / cwd.relative_to(workspace))
     places.establish(here)
-    with places.using(here):
-        return function(view)
+    try:
+        with processes.contained(), places.using(here):
+            return Child(lambda: function(view)).result()
+    finally:
+        if before is not None:
+            _require_unchanged(workspace, before)
 
 
 def _has_private_mounts() -> bool:
@@ -101,12 +102,23 @@ def _require_unchanged(workspace: Path, before: Listing) -> None:
         if "__pycache__" not in name.split("/")
         and not (logs and within(logs, workspace) and within(workspace / name, logs))
     ]
-    if changed:
+    # All of the view's processes have ended, so these are others', such as a server's log.
+    in_use = _open_for_writing() if changed else set()
+    if changed := [name for name in changed if str(workspace / name) not in in_use]:
         raise GraderError(
             f"the real workspace was written to during an isolated run: {', '.join(changed[:5])}. "
             "Mounts are not allowed here, so the view is a copy, which an absolute path goes past. "
             "Use paths under the workspace that the check is given"
         )
+
+
+def _open_for_writing() -> set[str]:
+    paths = set()
+    for link in glob.glob("/proc/[0-9]*/fd/*"):
+        with contextlib.suppress(OSError):
+            if os.lstat(link).st_mode & stat.S_IWUSR:
+                paths.add(os.readlink(link))
+    return paths
 
 
 def cover(source: Path, target: Path, scratch: Path) -> Overlay:
@@ -118,8 +130,8 @@ def cover(source: Path, target: Path, scratch: Path) -> Overlay:
         lower.mkdir()
         linux.mount("tmpfs", layers, "tmpfs")
         linux.bind(source, lower)
-        for backend, mount in (("overlayfs", _mount_kernel), ("fuse-overlayfs", _mount_fuse)):
-            upper, work = layers / f"{backend}-upper", layers / f"{backend}-work"
+        for backend, mount in _MOUNTS:
+            upper, work = layers / f"{mount.__name__}-upper", layers / f"{mount.__name__}-work"
             upper.mkdir()
             work.mkdir()
             _copy_owner_and_mode(source, upper)
@@ -130,19 +142,31 @@ def cover(source: Path, target: Path, scratch: Path) -> Overlay:
     return _of_copy(target)
 
 
-def _mount_kernel(layers: str, work: Path, target: Path) -> None:
-    if os.geteuid():
-        # Before Linux 6.6 tmpfs has none: the mount would succeed, and `rm -r` fail.
-        os.setxattr(work, "user.rewardkit", b"")
-    # Without redirect_dir a directory cannot be renamed; a user namespace is not allowed it.
-    extra = "userxattr" if os.geteuid() else "redirect_dir=on"
-    linux.mount("overlay", target, "overlay", options=f"{layers},{extra}")
+def _mount_as_root(layers: str, work: Path, target: Path) -> None:
+    os.setxattr(work, "trusted.rewardkit", b"")  # refused to the root of a user namespace
+    # Without redirect_dir a directory cannot be renamed.
+    linux.mount("overlay", target, "overlay", options=f"{layers},redirect_dir=on")
+
+
+def _mount_as_user(layers: str, work: Path, target: Path) -> None:
+    # Before Linux 6.6 tmpfs has none: the mount would succeed, and `rm -r` fail.
+    os.setxattr(work, "user.rewardkit", b"")
+    linux.mount("overlay", target, "overlay", options=f"{layers},userxattr")
 
 
 def _mount_fuse(layers: str, work: Path, target: Path) -> None:
     quiet = subprocess.DEVNULL
     command = ["fuse-overlayfs", "-o", layers, str(target)]
-    subprocess.run(command, cwd=work, check=True, stdin=quiet, stdout=quiet, stderr=quiet)
+    subprocess.run(
+        command, env={"PATH": _SYSTEM_PATH}, check=True, stdin=quiet, stdout=quiet, stderr=quiet
+    )
+
+
+_MOUNTS = (
+    ("overlayfs", _mount_as_root),
+    ("overlayfs", _mount_as_user),
+    ("fuse-overlayfs", _mount_fuse),
+)
 
 
 def _copy_owner_and_mode(source: Path, target: Path) -> None:
@@ -153,11 +177,7 @@ def _copy_owner_and_mode(source: Path, target: Path) -> None:
 
 def _has_mounts_below(directory: Path) -> bool:
     """An overlay would hide them."""
-    for line in os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).splitlines():
-        point = re.sub(r"\\(\d{3})", lambda code: chr(int(code[1], 8)), line.split(" ")[4])
-        if within(point, directory) and point != str(directory):
-            return True
-    return False
+    return any(directory in point.parents for point in linux.mount_points())
 
 
 def _has_unmapped_owners(directory: Path) -> bool:
@@ -174,7 +194,7 @@ def copy(source: Path, target: Path, *, shown_at: Path | None = None) -> Path:
     target.mkdir(parents=True, exist_ok=True)
     copied = subprocess.run(
         ["cp", "-a", f"{source}/.", target],
-        env={"PATH": os.defpath, "LC_ALL": "C"},
+        env={"PATH": _SYSTEM_PATH, "LC_ALL": "C"},
         capture_output=True,
         errors="replace",
     )
@@ -189,18 +209,19 @@ def copy(source: Path, target: Path, *, shown_at: Path | None = None) -> Path:
                 (target / name).touch(mode=0)
     for name, entry in walk(target):
         if entry.is_symlink():
-            _redirect(target / name, source / name, source, shown_at or target)
+            _redirect(name, source, target, shown_at or target)
     return target
 
 
-def _redirect(link: Path, original: Path, source: Path, shown_at: Path) -> None:
+def _redirect(name: str, source: Path, target: Path, shown_at: Path) -> None:
     """An absolute link into `source`, or a relative one out of it, would change its meaning."""
     with contextlib.suppress(OSError):
-        text = os.readlink(link)
-        destination = os.path.normpath(original.parent / text)
-        inside = within(destination, source)
-        if shown_at != source and inside == os.path.isabs(text):
+        text = (link := target / name).readlink()
+        meant, reached = (
+            os.path.normpath((top / name).parent / text) for top in (source, shown_at)
+        )
+        if within(meant, source):
+            meant = str(shown_at / os.path.relpath(meant, source))
+        if meant != reached:
             link.unlink()
-            link.symlink_to(
-                shown_at / os.path.relpath(destination, source) if inside else destination
-            )
+            link.symlink_to(meant)

@@ -4,8 +4,8 @@ import contextlib
 import errno
 import json
 import os
+import re
 import shlex
-import shutil
 import stat
 import subprocess
 from collections.abc import Iterable, Mapping
@@ -14,15 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from pytest_rewardkit.errors import GraderError, SubmissionError
-from pytest_rewardkit.sandbox import places, processes, shell
+from pytest_rewardkit.sandbox import inputs, places, processes, shell
 from pytest_rewardkit.sandbox.boundary import Boundary
 from pytest_rewardkit.sandbox.commands import task_path
 from pytest_rewardkit.sandbox.forks import Child, ChildDied
-from pytest_rewardkit.sandbox.places import NotThere, StrPath, within
+from pytest_rewardkit.sandbox.places import StrPath, within
 from pytest_rewardkit.sandbox.scratch import scratch_directory
 from pytest_rewardkit.settings import DEFAULT_OUT
 
-MAX_INPUT_BYTES = 2 << 30
 _RESULT_FILE = "result.json"
 # Runs in the task's interpreter, which need not have this package.
 _CALL_SCRIPT = f"""
@@ -34,11 +33,16 @@ module, _, names = target.partition(":")
 function = importlib.import_module(module)
 for name in names.split("."):
     function = getattr(function, name)
-result = json.dumps(function(*args, **kwargs), default=lambda value: value.tolist())
+def plain(value):
+    if not hasattr(value, "tolist"):
+        raise TypeError("the result holds a %s, which is not plain data" % type(value).__name__)
+    return value.tolist()
+result = json.dumps(function(*args, **kwargs), default=plain)
 with open(os.path.join(home, {_RESULT_FILE!r}), "w") as file:
     file.write(result)
 os._exit(0)  # past any thread that the function left running
 """
+_FIND_SCRIPT = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
 
 
 class WorkerError(SubmissionError):
@@ -66,8 +70,8 @@ class Worker:
         private_paths: Iterable[StrPath] | None = None,
         max_output_bytes: int = 64 << 20,
     ) -> None:
-        self.env = dict(env or {})
-        self.private_paths = None if private_paths is None else tuple(private_paths)
+        self.env = {name: str(value) for name, value in (env or {}).items()}
+        self.private_paths = None if private_paths is None else tuple(_as_list(private_paths))
         self.max_output_bytes = max_output_bytes
 
     def run(
@@ -79,10 +83,16 @@ class Worker:
         timeout_sec: float = 60,
     ) -> WorkerResult:
         """Run a shell command in a fresh directory that holds copies of `files`."""
+        if not isinstance(command, str):
+            raise GraderError(f"Worker.run takes a shell command as one string, not {command!r}")
         source = stdin.encode() if isinstance(stdin, str) else stdin
         private = self._private()
         with scratch_directory(for_workers=True) as home:
-            _copy_all(files, home)
+            try:
+                inputs.copy_all(_as_list(files), home)
+            except (GraderError, SubmissionError) as error:
+                fault = WorkerSetupError if isinstance(error, GraderError) else WorkerError
+                raise fault(f"Worker: {error}") from None
             try:
                 done = Child(
                     lambda: self._behind_boundary(command, private, home, source, timeout_sec)
@@ -94,16 +104,18 @@ class Worker:
             if done.stopped == "output":
                 raise WorkerError(self._too_much("the command wrote"))
             stderr = done.stderr.decode(errors="replace")
-            return WorkerResult(done.returncode, done.stdout, stderr, self._collect(home, outputs))
+            collected = self._collect(home, _as_list(outputs))
+            return WorkerResult(done.returncode, done.stdout, stderr, collected)
 
     def call(self, target: str, /, *args: Any, timeout_sec: float = 60, **kwargs: Any) -> Any:
         """Call the submission's "module:function". Arguments and result travel as JSON."""
         module, _, function = target.partition(":")
         if not (module and function):
             raise GraderError(f"Worker.call takes 'module:function', not {target!r}")
+        workspace = places.current().workspace.resolve()
         try:
-            request = json.dumps([str(places.current().workspace.resolve()), target, args, kwargs])
-        except TypeError as error:
+            request = json.dumps([workspace, target, args, kwargs], default=_plain)
+        except (TypeError, ValueError) as error:
             raise GraderError(f"Worker.call takes plain data as arguments: {error}") from None
         done = self.run(
             f"exec python3 -B -c {shlex.quote(_CALL_SCRIPT)}",
@@ -114,20 +126,34 @@ class Worker:
         if _RESULT_FILE in done.files and done.returncode == 0:
             with contextlib.suppress(ValueError, RecursionError):
                 return json.loads(done.files[_RESULT_FILE])
-        self._require_python()
+        self._require_python(done.stderr)
         ended = processes.how_it_ended(done.returncode)
         raise WorkerError(f"{target} returned nothing; its process {ended}\n{done.stderr[-2000:]}")
 
-    def _require_python(self) -> None:
+    def _require_python(self, stderr: str) -> None:
         """Tried with nothing of the submission's, which must not be able to make this fail."""
-        path = outside_workspace(self.env.get("PATH", task_path()))
-        tried = Worker({"PATH": path}, self.private_paths).run("python3 -I -S -c pass")
-        if tried.returncode:
+        environment = {"PATH": outside_workspace(self.env.get("PATH", task_path()))}
+        missed = re.search(r"\nModuleNotFoundError: No module named '(\w{1,200})'\n\Z", stderr)
+        module = missed[1] if missed else "json"
+        probe = shlex.join(["python3", "-I", "-c", _FIND_SCRIPT, module])
+        tried = Worker(environment, self.private_paths).run(probe)
+        if not tried.returncode:
+            return
+        if not missed:
             raise WorkerSetupError(f"Worker: its user cannot run python3: {tried.stderr[-500:]}")
+        # The shell passes over a python3 below /root in silence, and takes the system's.
+        own = shell.run(
+            ["/bin/sh", "-c", probe], cwd="/", env=environment, timeout=60, max_output=None
+        )
+        if not own.returncode:
+            raise WorkerSetupError(
+                f"Worker: the task's python3 has {module}, but the Worker's user cannot reach it. "
+                "Install the interpreter and its packages where all users can read them"
+            )
 
     def _private(self) -> list[Path]:
         here = places.current()
-        chosen = self.private_paths
+        chosen: Iterable[StrPath] | None = self.private_paths
         if chosen is None:
             chosen = (here.tree, here.logs or DEFAULT_OUT.parent)
         if here.logs:
@@ -210,6 +236,16 @@ class Worker:
         return f"{what} more than the limit of {self.max_output_bytes:,} bytes"
 
 
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
+
+
+def _as_list(paths: Iterable[StrPath] | StrPath) -> list[str]:
+    """One path by itself would be read as its letters."""
+    alone = isinstance(paths, str | os.PathLike)
+    return list(map(os.fspath, [paths] if alone else paths))  # type: ignore[arg-type]
+
+
 def outside_workspace(path: str) -> str:
     """A PATH without the entries that the submission could fill."""
     here = places.current()
@@ -222,35 +258,3 @@ def outside_workspace(path: str) -> str:
             within(form, top) for top in workspaces for form in (entry, os.path.realpath(entry))
         )
     )
-
-
-def _copy_all(files: Iterable[StrPath], home: Path) -> None:
-    here = places.current()
-    copied: dict[str, Path] = {}
-    for located in map(here.locate, files):
-        ours = here.in_tree(located)
-        if (other := copied.get(located.name)) and other != located:
-            # An author may have listed the workspace, whose names the submission chose.
-            fault = WorkerSetupError if ours and here.in_tree(other) else WorkerError
-            raise fault(f"Worker: {other} and {located} have the same name")
-        try:
-            if not other:
-                _copy_in(located, home / located.name)
-        except (SubmissionError, OSError, RecursionError) as error:
-            ours = ours and isinstance(error, NotThere | OSError)
-            ours = ours or getattr(error, "errno", None) == errno.ENOSPC
-            raise (WorkerSetupError if ours else WorkerError)(str(error)) from None
-        copied[located.name] = located
-
-
-def _copy_in(located: Path, target: Path) -> None:
-    here = places.current()
-    if not (real := here.follow(located)).is_dir():
-        shutil.copy(here.regular_file(located, MAX_INPUT_BYTES), target)
-        return
-    target.mkdir()
-    for child in real.iterdir():
-        if child.is_symlink():  # the worker follows it with its own rights
-            (target / child.name).symlink_to(child.readlink())
-        else:
-            _copy_in(located / child.name, target / child.name)
