@@ -1,6 +1,7 @@
 """Grade an AI agent's work as a pytest session. This is the authors' API.
 
 It loads in every pytest run on the machine, so each name is imported when it is first used.
+PYTEST_DONT_REWRITE
 """
 
 from typing import TYPE_CHECKING, Any
@@ -71,7 +72,7 @@ def __getattr__(name: str) -> Any:
         return import_module(f"{__name__}.{name}")
     if name == "__all__":
         return __dir__()
-    if name.startswith("__"):
+    if name.startswith("__") or name in ("aliases", "roots"):  # `from` is about to import these
         raise AttributeError(name)
     return import_module(f"{__name__}.criteria.registry").look_up(name)
 

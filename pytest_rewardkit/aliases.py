@@ -37,7 +37,10 @@ def _forward(module: ModuleType, target: ModuleType) -> None:
         submodule = f"{module.__name__}.{name}"
         if submodule in _SUBMODULES and name not in target.__all__:
             return importlib.import_module(submodule)
-        return getattr(target, name)
+        found = vars(target).get(name)
+        # A tree's criterion may be called `report` or `tables`, as a module of ours is.
+        is_ours = found is not None and not isinstance(found, ModuleType)
+        return found if is_ours else target.__getattr__(name)
 
     vars(module).update(__getattr__=look_up, __dir__=target.__dir__, __path__=[])
 

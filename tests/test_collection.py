@@ -256,6 +256,19 @@ def test_the_peers_import_paths_share_one_registry(task):
     assert graded.values == {"mine": 1, "again": 1, "file_exists:.": 1}
 
 
+def test_a_criterion_may_be_named_like_one_of_our_modules(task):
+    graded = task.checks("""
+        rk.csv_cell_equals("absent", 0, 0, "")
+        @criterion
+        def report(workspace, n): return n
+        @criterion
+        def tables(workspace, n): return n
+        rk.report(1)
+        rk.criteria.tables(0.5)
+    """).launch()
+    assert graded.reward == 0.5
+
+
 def test_a_run_without_judges_imports_nothing_heavy(task):
     task.work({"a.json": "{}"}).checks("""
         import sys

@@ -23,6 +23,7 @@ from pytest_rewardkit.report.details import detail
 from pytest_rewardkit.report.outcome import Outcome, conclude
 from pytest_rewardkit.sandbox import places, views
 from pytest_rewardkit.sandbox.places import Places, StrPath
+from pytest_rewardkit.sandbox.scratch import scratch_directory
 from pytest_rewardkit.scoring.plan import REWARD, Component, Planner, stem
 from pytest_rewardkit.scoring.rules import Rule
 from pytest_rewardkit.scoring.score import Score
@@ -123,7 +124,7 @@ class Reward:
     async def _judged(self, judge: Judge) -> list[Score]:
         config.validate(panel := self._panel(judge))
         settings = read_settings({})
-        with views.scratch_directory() as scratch:
+        with scratch_directory() as scratch:
             court = Court(
                 settings, Limits(settings, scratch), credentials.secrets([judge.model or ""], {})
             )

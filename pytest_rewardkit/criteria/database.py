@@ -14,6 +14,7 @@ from pytest_rewardkit.criteria.registry import Check, CheckOptions
 from pytest_rewardkit.errors import SubmissionError
 from pytest_rewardkit.sandbox import places
 from pytest_rewardkit.sandbox.places import StrPath
+from pytest_rewardkit.sandbox.scratch import scratch_directory
 
 QUERY_SECONDS = 20
 MAX_COPIED_BYTES = 2 << 30
@@ -59,8 +60,6 @@ def _opened(located: Path) -> Iterator[sqlite3.Connection]:
     with contextlib.ExitStack() as stack:
         uri = f"{real.as_uri()}?mode=ro&immutable=1"
         if logs:  # reading these writes to them, so it is done in a copy
-            from pytest_rewardkit.sandbox.views import scratch_directory
-
             copy = stack.enter_context(scratch_directory()) / "database"
             for suffix in ("", *logs):
                 named = Path(f"{real}{suffix}") if suffix else located

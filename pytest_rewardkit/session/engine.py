@@ -3,9 +3,7 @@
 import contextlib
 import json
 import os
-import shutil
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,6 +25,7 @@ from pytest_rewardkit.report.outcome import Outcome
 from pytest_rewardkit.report.summary import summary
 from pytest_rewardkit.sandbox import modes, places, processes
 from pytest_rewardkit.sandbox.places import Places
+from pytest_rewardkit.sandbox.scratch import run_folder
 from pytest_rewardkit.session.grading import Grading
 from pytest_rewardkit.session.journal import Failed, Journal
 from pytest_rewardkit.session.run import Run
@@ -105,7 +104,7 @@ def grade(request: Request) -> Result:
         layout = request.layout or scan_tree(settings)
     except (GraderError, OSError) as error:
         return refuse(settings.out, str(error))
-    with _environment({**settings.judge_env, NESTED_VARIABLE: "1"}), scratch_folder() as scratch:
+    with _environment(_variables(settings)), run_folder() as scratch:
         run, journal = _prepare(request, layout, scratch), Journal(scratch)
         supervisor = Supervisor(run, journal)
         supervised = request.supervised and threading.current_thread() is threading.main_thread()
@@ -252,6 +251,13 @@ def _rubric_digests(layout: Layout) -> dict[str, str]:
     return {file: rubric_digest(layout, file) for file in layout.judge_files}
 
 
+def _variables(settings: Settings) -> dict[str, str]:
+    variables = {**settings.judge_env, NESTED_VARIABLE: "1"}
+    if logs := {**os.environ, **variables}.get("REWARDKIT_LOG_DIR"):
+        variables["REWARDKIT_LOG_DIR"] = os.path.abspath(logs)  # judges run in other directories
+    return variables
+
+
 @contextlib.contextmanager
 def _environment(variables: Mapping[str, str]) -> Iterator[None]:
     before = dict(os.environ)
@@ -262,13 +268,3 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
-
-
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="rewardkit-", ignore_cleanup_errors=True) as name:
-        scratch = Path(name).resolve()
-        try:
-            yield scratch
-        finally:
-            shutil.rmtree(f"{scratch}-workers", ignore_errors=True)

@@ -28,8 +28,7 @@ def own_ini(root: Path) -> Path | None:
     return None
 
 
-def ini_values(root: Path) -> dict[str, Any]:
-    """The options that it sets, by option name."""
+def ini_table(root: Path) -> dict[str, Any]:
     if (ini := own_ini(root)) is None:
         return {}
     import configparser
@@ -48,7 +47,12 @@ def ini_values(root: Path) -> dict[str, Any]:
             table = parser[_SECTIONS[ini.name]] if parser.has_section(_SECTIONS[ini.name]) else {}
     except (ValueError, configparser.Error) as error:
         raise ConfigError(f"{ini}: {error}") from None
-    values = {}
+    return dict(table)
+
+
+def ini_values(root: Path) -> dict[str, Any]:
+    """The options that it sets, by option name."""
+    table, values = ini_table(root), {}
     for option in OPTIONS:
         if value := table.get(option.key):
             if option.metavar == "K=V" and isinstance(value, str):

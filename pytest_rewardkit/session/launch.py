@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pytest_rewardkit.errors import GraderError
 from pytest_rewardkit.session import engine
-from pytest_rewardkit.session.ini import own_ini
+from pytest_rewardkit.session.ini import ini_table, own_ini
 from pytest_rewardkit.settings import Settings
 from pytest_rewardkit.tree.layout import Layout
 
@@ -28,9 +28,12 @@ def launch(
         return engine.refuse(settings.out, str(error))
     root, ini = settings.tests, own_ini(settings.tests)
     arguments = [f"--config-file={ini or os.devnull}", f"--rootdir={root}", f"--confcutdir={root}"]
-    if not (ini or extra or _may_need_plugins(layout)):
+    if not (extra or _may_need_plugins(layout)):
         # Loading them all takes longer than the rest of a usual run.
-        arguments += ["--disable-plugin-autoload"]
+        arguments += [
+            "--disable-plugin-autoload",
+            *(["-p", "pytest_rewardkit.plugin"] if ini else []),
+        ]
     verbose = any(word.startswith(("-v", "--verbose", "--co", "--pdb")) for word in extra)
     paths = [word for word in extra if not word.startswith("-") and _is_in(word, root)]
     arguments += [*(() if verbose else _TERSE), *extra, *([] if paths else [str(root)])]
@@ -60,4 +63,6 @@ def _is_in(argument: str, root: Path) -> bool:
 
 
 def _may_need_plugins(layout: Layout) -> bool:
+    if any(not key.startswith("reward") for key in ini_table(layout.root)):
+        return True
     return bool(layout.test_files) or layout.mentions(r"\basync def |\bpytest\b")

@@ -9,6 +9,7 @@ import msgspec
 
 from pytest_rewardkit.errors import ConfigError, GraderError
 from pytest_rewardkit.report import outputs
+from pytest_rewardkit.sandbox.scratch import run_folder
 from pytest_rewardkit.session import engine
 from pytest_rewardkit.session.ini import ini_values
 from pytest_rewardkit.session.launch import launch
@@ -42,7 +43,7 @@ def grade_trees(
         raise ConfigError(f"{first.out} holds one number, and several trees give several")
     try:
         outputs.clear(first.out)
-        with engine.scratch_folder() as shared:
+        with run_folder() as shared:
             results = {
                 label: launch(
                     msgspec.structs.replace(

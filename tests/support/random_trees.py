@@ -88,7 +88,7 @@ def built_ins(workspace, url):
 
 
 class RandomTree:
-    def __init__(self, seed, workspace, url, *, judges):
+    def __init__(self, seed, workspace, url, *, judges, under=""):
         self._chance = random.Random(seed)
         self._built_ins = built_ins(workspace, url)
         self._workspace, self._judges = workspace, judges
@@ -96,8 +96,8 @@ class RandomTree:
         self._shared = self._maybe(0.3)
         if self._shared:
             definition = "@criterion(shared=True)\ndef part(workspace, n): return n / 8\n"
-            self.files["a_shared.py"] = IMPORTS + definition
-        self._directory("", self._chance.choice([0, 0, 1, 1, 2]))
+            self.files[f"{under}a_shared.py"] = IMPORTS + definition
+        self._directory(under, self._chance.choice([0, 0, 1, 1, 2]))
 
     def _maybe(self, odds):
         return self._chance.random() < odds
