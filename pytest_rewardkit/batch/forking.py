@@ -12,28 +12,31 @@ import socket
 import sys
 from pathlib import Path
 
-from pytest_rewardkit.batch.jobs import Job, JobResult
+from pytest_rewardkit.batch.jobs import DEFAULT_LIMIT_SECONDS, Job, JobResult
 from pytest_rewardkit.batch.view import Viewer
 from pytest_rewardkit.batch.warming import warm_up
-from pytest_rewardkit.batch.zygote import send
+from pytest_rewardkit.batch.zygote import send, with_version
 from pytest_rewardkit.errors import ConfigError, GraderError, describe
 from pytest_rewardkit.judges.credentials import redact
 from pytest_rewardkit.sandbox import linux, processes
-from pytest_rewardkit.sandbox.files import locked, remove
+from pytest_rewardkit.sandbox.files import locked
 from pytest_rewardkit.sandbox.forks import Child
 from pytest_rewardkit.sandbox.places import within
+from pytest_rewardkit.sandbox.scratch import discard
+from pytest_rewardkit.sandbox.scratch import run_folder
 from pytest_rewardkit.session import engine
 from pytest_rewardkit.session.launch import launch
 from pytest_rewardkit.settings import Settings
 
 _LOG = "test-stdout.txt"
 _LOOPBACK = r"\blocalhost\b|\b127\.0\.0\.1\b|\b0\.0\.0\.0\b|\[::1\]"
-_OTHER_TREE = "the tree that it was graded with is not the one that this run began with"
+_OTHER_GRADER = "the tree, or the version of pytest-rewardkit, is not that which the run began with"
 
 
 class Parent:
     def __init__(self, settings: Settings, digest: str, pipes: list[int]) -> None:
         self._digest, self._pipes = digest, pipes
+        self._limit = None if settings.deadline else DEFAULT_LIMIT_SECONDS
         layout = engine.scan_tree(settings)
         self._viewer = viewer = Viewer(settings, layout)
         # As in the launcher, a submission's modules must not stand in for pytest's or ours.
@@ -53,14 +56,18 @@ class Parent:
 
     def grade(self, job: Job) -> JobResult:
         try:
-            remove(job.out)
+            discard(job.out)
             job.out.mkdir(parents=True)
             with (
                 locked(self._turn) if self._turn else contextlib.nullcontext(),
-                engine.scratch_folder() as scratch,
+                run_folder() as scratch,
                 processes.contained(),
             ):
-                return Child(lambda: self._in_child(job, scratch)).result()
+                return Child(lambda: self._in_child(job, scratch)).result(self._limit)
+        except TimeoutError:
+            return JobResult.lost(
+                job, f"it ran past {self._limit} s. Set --timeout or --deadline to score it"
+            )
         except Exception as error:  # whatever it was, the other jobs go on
             return JobResult.lost(job, describe(error))
 
@@ -74,8 +81,8 @@ class Parent:
         settings = self._viewer.enter(job, scratch)
         held_path = list(map(os.path.abspath, self._held_path))
         result = launch(settings, job.arguments(settings.tests), held_path=held_path)
-        if result.record.get("tree_digest", self._digest) != self._digest:
-            raise GraderError(_OTHER_TREE)
+        if (tree := result.record.get("tree_digest")) and with_version(tree) != self._digest:
+            raise GraderError(_OTHER_GRADER)
         rewards = result.outcome.rewards
         errors = [redact(error, result.secrets) for error in result.outcome.errors]
         return JobResult(job.id, "grader-error" if rewards is None else "scored", rewards, errors)

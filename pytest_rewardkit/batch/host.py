@@ -9,9 +9,10 @@ from pathlib import Path
 
 from pytest_rewardkit.errors import GraderError
 from pytest_rewardkit.sandbox import linux, views
+from pytest_rewardkit.sandbox.files import remove
 from pytest_rewardkit.sandbox.places import within
 
-_TEMPORARY = (Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"))
+TEMPORARY = (Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"))
 _LIVE = ("proc", "sys", "dev", "run")  # devices and sockets do not work through an overlay
 
 
@@ -26,14 +27,21 @@ class Root:
         self._count = 0
         for folder in (self._layers, self._root):
             self._empty(folder, "755")
-        for top in set(Path("/").iterdir()).difference(left_out, _TEMPORARY):
+        for top in set(Path("/").iterdir()).difference(left_out, TEMPORARY):
             self._show(top)
-        for folder in _TEMPORARY:
+        for folder in TEMPORARY:
             if folder.is_dir() and not folder.is_symlink():
                 self._empty(self.at(folder), "1777")
                 inside = (path for path in needed if folder in path.parents)
                 for name in {path.relative_to(folder).parts[0] for path in inside}:
                     self._show(folder / name)
+        # Programs keep their caches there, and it may be on a mount of its own.
+        with contextlib.suppress(OSError):
+            if not self._is_own(self.at(home := Path(os.path.expanduser("~")).resolve())):
+                self._overlay(home, self.at(home))
+
+    def _is_own(self, target: Path) -> bool:
+        return target.stat().st_dev in self._own_devices
 
     def at(self, path: Path) -> Path:
         return self._root / path.relative_to("/")
@@ -83,9 +91,7 @@ class Root:
         target = self.at(place)
         nearest = next(path for path in (target, *target.parents) if os.path.lexists(path))
         holder = nearest if nearest.is_dir() else nearest.parent
-        if not (
-            within(nearest.resolve(), self._root) and holder.stat().st_dev in self._own_devices
-        ):
+        if not (within(nearest.resolve(), self._root) and self._is_own(holder)):
             raise GraderError(f"cannot show the saved {place} without changing this machine")
         return target
 
@@ -93,9 +99,8 @@ class Root:
         """Show a saved file or directory at `place`. Writes to it are thrown away."""
         target = self._own(place)
         target.parent.mkdir(parents=True, exist_ok=True)
-        if not source.is_dir():
-            target.unlink(missing_ok=True)
-            shutil.copy2(source, target)
+        if source.is_symlink() or not source.is_dir():
+            copy_file(source, target)
             return
         target.mkdir(exist_ok=True)
         if any(source.iterdir()) or any(target.iterdir()):
@@ -112,7 +117,7 @@ class Root:
     def protect(self, path: Path) -> None:
         """Make an original read-only, if it shows without an overlay."""
         with contextlib.suppress(FileNotFoundError):
-            if (target := self.at(path)).stat().st_dev not in self._own_devices:
+            if not self._is_own(target := self.at(path)):
                 linux.bind(target, target, read_only=True)
 
     def enter(self) -> None:
@@ -121,6 +126,13 @@ class Root:
         linux.mount(".", "/", flags=linux.MS_MOVE)
         os.chroot(".")
         os.chdir("/")
+
+
+def copy_file(source: Path, target: Path) -> None:
+    """A link stays a link. What was not saved is not there."""
+    remove(target)
+    if os.path.lexists(source):
+        shutil.copy2(source, target, follow_symlinks=False)
 
 
 def _mount_points() -> list[str]:

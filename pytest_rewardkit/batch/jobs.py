@@ -14,6 +14,7 @@ from pytest_rewardkit.report.outcome import Outcome
 from pytest_rewardkit.settings import DEFAULT_OUT
 
 Status = Literal["scored", "grader-error"]
+DEFAULT_LIMIT_SECONDS = 600  # Harbor's, and as there, passing it gives no reward
 
 
 class Job(msgspec.Struct, frozen=True):

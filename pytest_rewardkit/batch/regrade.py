@@ -9,8 +9,10 @@ import msgspec
 
 import pytest_rewardkit
 from pytest_rewardkit.batch.changes import Summary, table
+from pytest_rewardkit.batch.jobs import Job
 from pytest_rewardkit.batch.results import Results
 from pytest_rewardkit.batch.runner import check_places, run_jobs, tree_of
+from pytest_rewardkit.batch.script import Script
 from pytest_rewardkit.batch.spreadsheet import write_csv
 from pytest_rewardkit.batch.submissions import Submission
 from pytest_rewardkit.settings import Settings
@@ -27,11 +29,21 @@ def regrade(
     submissions: Sequence[Submission],
     folder: Path,
     *,
+    script: Script,
     workers: int = 1,
     tx: Sequence[str] = (),
 ) -> Summary:
     results = Results(folder.resolve(), _grader_digest(settings))
-    jobs = {submission.name: results.job(submission) for submission in submissions}
+    jobs = {
+        submission.name: Job(
+            submission.name,
+            submission,
+            results.folder_of(submission),
+            files=script.files,
+            selectors=script.selectors,
+        )
+        for submission in submissions
+    }
     check_places(settings, list(jobs.values()))
     with results.held():
         left = results.resume(list(jobs.values()))

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -53,8 +54,8 @@ class Results:
         self._stamps: dict[str, str] = {}
         self._earlier: dict[str, int] = {}  # where each submission's latest line starts
 
-    def job(self, submission: Submission) -> Job:
-        return Job(submission.name, submission, self._folder / _FOLDERS / submission.name)
+    def folder_of(self, submission: Submission) -> Path:
+        return self._folder / _FOLDERS / submission.name
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -69,12 +70,14 @@ class Results:
             yield
 
     def lines(self) -> Iterator[Line]:
-        return (line for _, line in _read(self._file))
+        """In order of name, however the workers took turns."""
+        for _, start in sorted((line.submission, start) for start, line in _read(self._file)):
+            yield next(_read(self._file, start))[1]
 
     def resume(self, jobs: list[Job]) -> list[Job]:
         """Keep the lines that still hold, and give the jobs that are left to do."""
         self._stamps = {job.id: job.submission.stamp() for job in jobs}
-        kept, outdated = {}, []
+        kept, outdated = {}, {}
         for line in self.lines():
             named = line.submission in self._stamps
             if (
@@ -84,11 +87,10 @@ class Results:
             ):
                 kept[line.submission] = _encoded(line)
             elif not line.errors:
-                outdated.append(line)
+                outdated[line.submission] = _encoded(line)
         if outdated:
-            earlier = (line for _, line in _read(self._earlier_file))
-            latest = {line.submission: _encoded(line) for line in (*earlier, *outdated)}
-            write_whole(self._earlier_file, b"".join(latest.values()))
+            earlier = {line.submission: _encoded(line) for _, line in _read(self._earlier_file)}
+            write_whole(self._earlier_file, b"".join((earlier | outdated).values()))
         write_whole(self._file, b"".join(kept.values()))
         self._earlier = {line.submission: start for start, line in _read(self._earlier_file)}
         return [job for job in jobs if job.id not in kept]
@@ -122,7 +124,7 @@ class Results:
             return line.rewards, line.values()
         if submission.trial and submission.previous is not None:
             shown = _details(submission.trial / DEFAULT_OUT.parent.name)
-            with contextlib.suppress(TypeError, KeyError, AttributeError, ValueError):
+            with contextlib.suppress(TypeError, KeyError, AttributeError, ValueError, OverflowError):
                 return submission.previous, _values(_criteria(shown.values()))  # any verifier's
         return submission.previous, {}
 
@@ -166,9 +168,8 @@ def _criteria(details: Iterable[Mapping[str, Any]]) -> dict[str, CriterionResult
             name = first = f"{detail.get('file', '')}::{criterion['name']}"
             while name in own:
                 name = f"{first} #{1 + sum(f'{other} #'.startswith(f'{first} #') for other in own)}"
-            own[name] = CriterionResult(
-                float(criterion["value"]), criterion.get("status", "scored")
-            )
+            value = float(Fraction(criterion["value"]))  # which refuses NaN
+            own[name] = CriterionResult(value, criterion.get("status", "scored"))
         found |= own | _criteria(part["detail"] for part in detail.get("components", ()))
     return found
 

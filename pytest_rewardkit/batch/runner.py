@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_rewardkit.batch.jobs import Job, JobResult
-from pytest_rewardkit.batch.zygote import Zygote
+from pytest_rewardkit.batch.zygote import Zygote, with_version
 from pytest_rewardkit.errors import ConfigError
 from pytest_rewardkit.sandbox.places import within
 from pytest_rewardkit.settings import DEFAULT_TESTS, Settings
@@ -36,7 +36,7 @@ def run_jobs(
         return
     jobs = [replace(job, out=job.out.resolve()) for job in jobs]
     check_places(settings, jobs)
-    digest, workers = tree_of(settings).digest, workers or os.cpu_count() or 1
+    digest, workers = with_version(tree_of(settings).digest), workers or _cores()
     if settings.cache:
         settings.cache.mkdir(parents=True, exist_ok=True)
     bar = tqdm(total=len(jobs), unit="submission", disable=None, file=sys.stderr, leave=False)
@@ -55,6 +55,10 @@ def run_jobs(
             with contextlib.closing(Zygote(settings, digest, os.environ)) as zygote:
                 for job in jobs:
                     settle(zygote.grade(job))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def tree_of(settings: Settings) -> Layout:

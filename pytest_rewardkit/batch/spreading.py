@@ -41,11 +41,17 @@ class Spread:
         self._pending = {job.id: job for job in jobs}
         self._environment = dict(os.environ)
         specs = [one for spec in specs for one in _multiplied(spec)]
+        is_first = True
         while self._pending:
-            self._jobs, before = list(self._pending.values()), self._crashes.total()
+            self._jobs: list[Job] = list(self._pending.values())
+            before = self._crashes.total()
             self._lost: set[str] = set()
             named = {f"worker{number}": spec for number, spec in enumerate(specs)}
             self._session(named)
+            if self._unreached and is_first:
+                raise ConfigError(f"cannot start --tx {named[self._unreached[0]]}: {self._failure}")
+            is_first = False
+            self._lost.update(self._unreached[:1])  # xdist did not try those after it
             specs = [spec for name, spec in named.items() if name not in self._lost]
             stalled = len(self._pending) == len(self._jobs) and before == self._crashes.total()
             if self._pending and (not specs or (stalled and not self._lost)):
@@ -60,7 +66,7 @@ class Spread:
             at_home = "" if _is_local(spec) or "//chdir=" in spec else f"//chdir={folder}"
             arguments.append(f"--tx={spec}//id={name}{at_home}")
         self._stop: BaseException | None = None
-        self._unreached = list(specs.values())
+        self._unreached = list(specs)
         # A worker imports from its working directory, and ours may be a submission.
         with pytest.MonkeyPatch.context() as patch, contextlib.chdir(folder):
             for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
@@ -68,8 +74,11 @@ class Spread:
             pytest.main(arguments, plugins=[self])
         if self._stop:
             raise self._stop
-        if self._unreached:
-            raise ConfigError(f"cannot start --tx {self._unreached[0]}: {self._failure}")
+
+    def pytest_xdist_setupnodes(self, config: pytest.Config) -> None:
+        # Each host has its own pytest. A copy of ours would outlive its folder in a socket server.
+        session: Any = config.pluginmanager.get_plugin("dsession")
+        session.nodemanager.roots = []
 
     def pytest_configure_node(self, node: Any) -> None:
         self._unreached.pop(0)

@@ -3,23 +3,29 @@
 import contextlib
 import hashlib
 import json
+import math
 import os
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from pytest_rewardkit.errors import ConfigError, GraderError
+from pytest_rewardkit.sandbox.places import within
 from pytest_rewardkit.settings import DEFAULT_TRAJECTORY, DEFAULT_WORKSPACE
 
 _STEPS = "steps"
+# Beside a workspace folder, after its name: its trajectory, or all of its /logs/agent.
+_TRAJECTORY_SUFFIX, _LOGS_SUFFIX = f".{DEFAULT_TRAJECTORY.name}", ".agent"
 
 
 class Submission(msgspec.Struct, kw_only=True, frozen=True):
     name: str
     workspace: Path
     trajectory: Path  # need not exist
+    logs: Path | None = None  # the folder that holds the trajectory, if it is this one's alone
     previous: dict[str, float] | None = None  # the rewards that its trial recorded
     trial: Path | None = None  # the folder of a trial, or of one step
 
@@ -28,30 +34,39 @@ class Submission(msgspec.Struct, kw_only=True, frozen=True):
         return self.trial or self.workspace
 
     def saved(self, workspace: Path) -> dict[Path, Path]:
-        """What was saved, by the path that it had when the agent worked in `workspace`."""
-        if not self.trial:
-            found = {workspace: self.workspace, DEFAULT_TRAJECTORY: self.trajectory}
+        """What was saved, by the path that it had when the agent worked in `workspace`.
+
+        A file that Harbor asked for and the agent never wrote is listed, and does not exist.
+        """
+        found = {workspace: self.workspace}
+        if self.logs:
+            found[DEFAULT_TRAJECTORY.parent] = self.logs
         else:
-            artifacts = self.trial / "artifacts"
-            found = {
-                workspace: artifacts / workspace.relative_to("/"),
-                DEFAULT_TRAJECTORY.parent: self.trajectory.parent,
-            }
-            for entry in _manifest(artifacts / "manifest.json"):
-                place = Path(os.path.normpath(workspace / entry.source))
-                if entry.status == "failed" and place == workspace:
-                    raise GraderError(f"{self.trial}: Harbor failed to save {workspace}")
-                if entry.status in ("ok", "empty"):
-                    found[place] = self.trial / entry.destination
-        return {place: source for place, source in sorted(found.items()) if source.exists()}
+            found[DEFAULT_TRAJECTORY] = self.trajectory
+        if self.trial:
+            found[workspace] = self.trial / "artifacts" / workspace.relative_to("/")
+        found = {place: source.resolve() for place, source in found.items() if source.exists()}
+        for entry in _manifest(self.trial) if self.trial else ():
+            place = Path(os.path.normpath(workspace / entry.source))
+            source = self.folder / entry.destination
+            if entry.status == "failed" and within(workspace, place):
+                raise GraderError(f"{self.folder}: Harbor failed to save {place}")
+            # Git and object stores drop an empty directory, and Harbor always saves one.
+            if entry.status == "ok" and entry.type == "file" and not os.path.lexists(source):
+                raise GraderError(f"{source} is in the manifest, and is no longer there")
+            unwritten = entry.status == "failed" and not within(place, DEFAULT_TRAJECTORY.parent)
+            if unwritten or (entry.status in ("ok", "empty") and os.path.lexists(source)):
+                found[place] = source.resolve() if place == workspace else source
+        return dict(sorted(found.items()))
 
     def stamp(self) -> str:
         """Changes when one of its files does, and reads none of them."""
         digest = hashlib.sha256(os.fsencode(self.folder))
-        for path in (str(self.trajectory), *_files_below(self.folder)):
+        logs = _files_below(self.logs) if self.logs and not self.trial else ()
+        for path in chain([str(self.trajectory)], _files_below(self.folder), logs):
             with contextlib.suppress(OSError):
                 status = os.lstat(path)
-                facts = (path, status.st_mode, status.st_size, status.st_mtime_ns)
+                facts = (path, status.st_mode, status.st_size, status.st_ctime_ns)
                 digest.update(ascii(facts).encode())
         return digest.hexdigest()[:16]
 
@@ -60,9 +75,11 @@ class _Artifact(msgspec.Struct):
     source: str
     destination: str
     status: str
+    type: str = "directory"
 
 
-def _manifest(file: Path) -> list[_Artifact]:
+def _manifest(trial: Path) -> list[_Artifact]:
+    file = trial / "artifacts" / "manifest.json"
     try:
         return msgspec.json.decode(file.read_bytes(), type=list[_Artifact])
     except FileNotFoundError:
@@ -77,19 +94,49 @@ def _files_below(top: Path) -> Iterator[str]:
         yield from (os.path.join(folder, name) for name in (*directories, *sorted(files)))
 
 
-def find_submissions(paths: Sequence[Path]) -> list[Submission]:
+def find_submissions(paths: Sequence[Path], tree: Path | None = None) -> list[Submission]:
+    """With the `tree` of one step of a task, the other steps of a trial are left out."""
+    named = dict.fromkeys(map(os.path.abspath, paths))
+    companions = {name + suffix for name in named for suffix in (_TRAJECTORY_SUFFIX, _LOGS_SUFFIX)}
     found: dict[str, Submission] = {}
-    for path in paths:
-        for submission in _in_folder(Path(os.path.abspath(path))):
+    for path in (path for path in named if path not in companions):
+        for submission in _in_folder(Path(path)):
             if not submission.name.isprintable():
                 raise ConfigError(f"{str(submission.folder)!a}: rename it with printable text")
-            if other := found.get(submission.name):
-                raise ConfigError(
-                    f"{other.folder} and {submission.folder} are both named {submission.name!r}. "
-                    "A submission is named by its folder"
-                )
-            found[submission.name] = submission
-    return list(found.values())
+            if (other := found.setdefault(submission.name, submission)) != submission:
+                raise _clash(other, submission)
+    for name, step in found.items():
+        if "/" in name and (whole := found.get(name.partition("/")[0])):
+            raise _clash(whole, step)
+    return _for_tree(list(found.values()), tree.resolve()) if tree else list(found.values())
+
+
+def _clash(first: Submission, second: Submission) -> ConfigError:
+    return ConfigError(
+        f"{first.folder} and {second.folder} are both named {first.name!r}. A submission is named "
+        "by its folder: rename one, or give a link to it that has another name"
+    )
+
+
+def _for_tree(found: list[Submission], tree: Path) -> list[Submission]:
+    """Harbor grades a step with the task's tests/, and over it the step's own if there is one."""
+    steps = {one.name.partition("/")[2] for one in found} - {""}
+    is_of_step = tree.parent.parent.name == _STEPS
+    task = tree.parents[2] if is_of_step else tree.parent
+    if not (steps and tree.name == "tests" and (task / "task.toml").is_file()):
+        return found
+    for step in [tree.parent.name] if is_of_step else sorted(steps):
+        own, shared = task / _STEPS / step / "tests", task / "tests"
+        if any(shared.glob("*")) if is_of_step else own.is_dir():
+            raise ConfigError(
+                f"Harbor grades the step {step!r} with {own} laid over {shared}. Copy both into "
+                f"one tree, and name the steps that it is for, as in JOB/*/{_STEPS}/{step}"
+            )
+    if not is_of_step:
+        return found
+    if tree.parent.name not in steps:
+        raise ConfigError(f"no trial reached the step {tree.parent.name!r}, which {tree} is for")
+    return [one for one in found if one.name.partition("/")[2] in ("", tree.parent.name)]
 
 
 def _in_folder(folder: Path) -> list[Submission]:
@@ -101,8 +148,19 @@ def _in_folder(folder: Path) -> list[Submission]:
         return [step for step in _in_trial(folder.parents[1]) if step.trial == folder.resolve()]
     if "n_total_trials" in _read(folder / "result.json") and (folder / "config.json").is_file():
         return _in_job(folder)
-    trajectory = folder.with_name(f"{folder.name}.{DEFAULT_TRAJECTORY.name}").resolve()
-    return [Submission(name=folder.name, workspace=folder.resolve(), trajectory=trajectory)]
+    return [_of_workspace(folder)]
+
+
+def _of_workspace(folder: Path) -> Submission:
+    logs, alone = (Path(f"{folder}{end}").resolve() for end in (_LOGS_SUFFIX, _TRAJECTORY_SUFFIX))
+    if logs.is_dir() and alone.exists():
+        raise ConfigError(f"{folder} has both {logs.name} and {alone.name} beside it; keep one")
+    return Submission(
+        name=folder.name,
+        workspace=folder.resolve(),
+        trajectory=logs / DEFAULT_TRAJECTORY.name if logs.is_dir() else alone,
+        logs=logs if logs.is_dir() else None,
+    )
 
 
 def _in_job(job: Path) -> list[Submission]:
@@ -133,11 +191,13 @@ def _in_trial(trial: Path) -> list[Submission]:
 def _of_harbor(name: str, folder: Path, result: dict[str, Any]) -> Submission:
     folder, previous = folder.resolve(), None
     with contextlib.suppress(KeyError, TypeError, msgspec.ValidationError):
-        previous = msgspec.convert(result["verifier_result"]["rewards"], dict[str, float])
+        rewards = msgspec.convert(result["verifier_result"]["rewards"], dict[str, float])
+        previous = rewards if all(map(math.isfinite, rewards.values())) else None
     return Submission(
         name=name,
         workspace=folder / "artifacts" / DEFAULT_WORKSPACE.name,
         trajectory=folder / "agent" / DEFAULT_TRAJECTORY.name,
+        logs=folder / "agent",
         previous=previous,
         trial=folder,
     )

@@ -2,18 +2,20 @@
 
 import importlib
 import os
-import shutil
+import re
 import sys
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from pytest_rewardkit.batch import fixed_paths
-from pytest_rewardkit.batch.host import Root
+from pytest_rewardkit.batch.host import TEMPORARY, Root, copy_file
 from pytest_rewardkit.batch.jobs import Job
-from pytest_rewardkit.errors import GraderError
+from pytest_rewardkit.batch.warming import agent_files
+from pytest_rewardkit.errors import ConfigError, GraderError
 from pytest_rewardkit.sandbox import linux, views
 from pytest_rewardkit.sandbox.files import remove
 from pytest_rewardkit.sandbox.forks import Child
@@ -44,19 +46,35 @@ class Viewer:
         self.places = (*_USUAL, self.settings.workspace)
         hidden = any(within(path, place) for path in _programs() for place in self.places)
         self._mounts = not hidden and Child(_can_mount).result()
-        if not self._mounts:
-            cause = f"{sys.prefix} would be hidden" if hidden else "mounts are not allowed here"
-            fixed_paths.refuse(self.layout, self.places, cause)
+        self._agents = agent_files(self.settings, self.layout)
+        self._obstacle = f"{sys.prefix} is in the way" if hidden else "mounts are not allowed here"
+        if not self._mounts and (found := self._in_tree([*self.places, *TEMPORARY])):
+            raise ConfigError(
+                f"{found} is hard-coded, and a submission cannot have that path to itself: "
+                f"{self._obstacle}. Use the `workspace` argument, paths beside __file__ and "
+                "the tempfile module, or regrade where mounts are allowed"
+            )
         named = [*sys.path, *os.get_exec_path(), *self.settings.judge_env.values()]
         named += [value for name, value in os.environ.items() if not name.endswith("PWD")]
         paths = {*_programs(), *self._links.values(), *map(Path, filter(os.path.isabs, named))}
         self._needed = paths | {Path(os.path.realpath(path)) for path in paths}
 
+    def _in_tree(self, places: Iterable[Path]) -> str | None:
+        return fixed_paths.in_tree(self.layout, places, self._agents)
+
+    def _lacks_workspace(self, saved: dict[Path, Path]) -> bool:
+        """A tree can do without one if it grades other artifacts, or the trajectory."""
+        workspace = self.settings.workspace
+        if any(within(place, workspace) or within(workspace, place) for place in saved):
+            return False
+        elsewhere = self.layout.mentions("|".join(["trajectory", *map(re.escape, map(str, saved))]))
+        return not elsewhere or bool(self._in_tree([workspace]))
+
     def enter(self, job: Job, scratch: Path) -> Settings:
         """The session's settings, in terms of the view."""
         workspace = self.settings.workspace
         saved = job.submission.saved(workspace)
-        if workspace not in saved and fixed_paths.find(self.layout, [workspace]):
+        if self._lacks_workspace(saved):
             raise GraderError(
                 f"{job.submission.folder} has no saved {workspace}. Declare "
                 f'artifacts = ["{workspace}"] in task.toml, or name another path with --workspace'
@@ -68,6 +86,7 @@ class Viewer:
             (settings.tests / name).symlink_to(destination)
         os.chdir(settings.workspace if settings.workspace.is_dir() else tempfile.gettempdir())
         os.environ["PWD"] = os.getcwd()
+        os.environ.pop("REWARDKIT_LOG_DIR", None)  # agents' logs go to each one's own folder
         importlib.invalidate_caches()
         return settings
 
@@ -76,12 +95,12 @@ class Viewer:
     ) -> Settings:
         linux.private_mounts()
         root = Root(scratch, self.places, [*self._needed, settings.tests])
-        for original in (settings.tests, job.submission.folder):
+        for original in (settings.tests.resolve(), job.submission.folder):
             root.protect(original)
         for place, source in _outermost(saved).items():
             if not (within(place, DEFAULT_TESTS) or within(place, DEFAULT_OUT.parent)):
                 root.place(source, place)
-        root.place(settings.tests, DEFAULT_TESTS)
+        root.place(settings.tests.resolve(), DEFAULT_TESTS)
         root.share(job.out, DEFAULT_OUT.parent)
         shared = {}
         for name in ("cache", "shared_limits"):
@@ -101,11 +120,16 @@ class Viewer:
         self, job: Job, saved: dict[Path, Path], settings: Settings, scratch: Path
     ) -> Settings:
         for place, source in _outermost(saved).items():
-            follows = within(place, settings.workspace) or within(place, DEFAULT_TRAJECTORY.parent)
-            if follows:
+            if any(within(place, top) for top in (settings.workspace, DEFAULT_TRAJECTORY.parent)):
                 _copy(source, place, scratch)
-            elif self.layout.mentions(fixed_paths.pattern([place])):
-                raise GraderError(f"without mounts, the saved {place} cannot be shown at its path")
+            elif within(settings.workspace, place) or self.layout.mentions(_above_or_at(place)):
+                raise GraderError(f"the saved {place} cannot be shown there: {self._obstacle}")
+        workspace = scratch / settings.workspace.relative_to("/")
+        if found := fixed_paths.in_workspace(self.layout, workspace, [*self.places, *saved]):
+            raise GraderError(
+                f"the submission's own {found} is hard-coded, and it cannot be shown there: "
+                f"{self._obstacle}"
+            )
         tree = views.copy(settings.tests, scratch / DEFAULT_TESTS.name)
         if settings.cache and (inside := self.layout.relative(settings.cache)):
             remove(tree / inside)
@@ -114,10 +138,16 @@ class Viewer:
         return replace(
             settings,
             tests=tree,
-            workspace=scratch / settings.workspace.relative_to("/"),
+            workspace=workspace,
             trajectory=scratch / DEFAULT_TRAJECTORY.relative_to("/"),
             out=job.out / DEFAULT_OUT.name,
         )
+
+
+def _above_or_at(place: Path) -> str:
+    """A tree may name /output, and add `result.json` to it later."""
+    depth = 3 if within(place, _LOGS) else 2
+    return rf"(?<![\w.]){re.escape(str(Path(*place.parts[:depth])))}\b"
 
 
 def _programs() -> list[Path]:
@@ -137,14 +167,15 @@ def _can_mount() -> bool:
 def _copy(source: Path, place: Path, root: Path) -> None:
     """To `place` below `root`. Absolute links into `place` follow."""
     (target := root / place.relative_to("/")).parent.mkdir(parents=True, exist_ok=True)
-    if not source.is_dir():
-        remove(target)
-        shutil.copy2(source, target)
+    if source.is_symlink() or not source.is_dir():
+        copy_file(source, target)
         return
-    for link in filter(Path.is_symlink, views.copy(source, target).rglob("*")):
-        if within(destination := link.readlink(), place):
+    # Links are copied as they are, so that none comes to lead to a saved file.
+    for link in filter(Path.is_symlink, views.copy(source, target, shown_at=source).rglob("*")):
+        destination = link.readlink()
+        if top := next((top for top in (place, source) if within(destination, top)), None):
             link.unlink()
-            link.symlink_to(root / destination.relative_to("/"))
+            link.symlink_to(target / destination.relative_to(top))
 
 
 def _use_for_temporary_files(folder: Path) -> None:

@@ -1,28 +1,43 @@
 """Do once, in the warm parent, what each session would otherwise import and compile."""
 
+import contextlib
 import importlib
-import os
 
 import pytest
 
 from pytest_rewardkit.judges import client
 from pytest_rewardkit.judges.agents import registry
 from pytest_rewardkit.judges.models import DEFAULT_MODEL
+from pytest_rewardkit.sandbox.scratch import run_folder
 from pytest_rewardkit.session import engine
 from pytest_rewardkit.settings import Settings
 from pytest_rewardkit.tree.layout import Layout
 
-_CHECKS = 'import rewardkit as rk\nrk.file_exists(".")\nrk.file_contains("absent", "text")\n'
+_TREE = {
+    "pytest.ini": "[pytest]\n",
+    "warming_checks.py": """
+import rewardkit as rk
+rk.file_exists(".")
+rk.file_contains("absent", "text")
+rk.command_succeeds("exit 1")
+""",
+    "test_warming.py": "def test_warming(workspace):\n    assert [workspace] == []\n",
+}
 
 
 def warm_up(settings: Settings, layout: Layout) -> None:
-    with engine.scratch_folder() as scratch:
+    with run_folder() as scratch, contextlib.chdir(scratch):
         (tree := scratch / "tree").mkdir()
-        (tree / "warming_checks.py").write_text(_CHECKS)
-        shut_off = [f"--config-file={os.devnull}", f"--rootdir={tree}", "--noconftest"]
-        arguments = [*shut_off, "--disable-plugin-autoload", "-p", "no:cacheprovider", str(tree)]
+        for name, text in _TREE.items():
+            (tree / name).write_text(text)
+        arguments = [f"--confcutdir={tree}", "-p", "no:cacheprovider", str(tree)]
+        if not (layout.test_files or layout.judge_files):  # a larger parent is slower to fork
+            arguments.append("--disable-plugin-autoload")
         own = Settings(tests=tree, workspace=scratch, out=scratch / "out" / "reward.json")
-        engine.grade(engine.Request(own, arguments, supervised=False))
+        with pytest.MonkeyPatch.context() as patch:
+            for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
+                patch.delenv(name, raising=False)
+            engine.grade(engine.Request(own, arguments, supervised=False))
     if _has_llm_judge(settings, layout):
         with pytest.MonkeyPatch.context() as patch:
             for name, value in settings.judge_env.items():
@@ -31,9 +46,21 @@ def warm_up(settings: Settings, layout: Layout) -> None:
         importlib.import_module("pytest_rewardkit.judges.llm")
 
 
+def _judges(settings: Settings, layout: Layout) -> dict[str, str]:
+    """By file."""
+    tables = {file: table.get("judge") for file, table in layout.judge_files.items()}
+    return {
+        file: str(settings.judge or (isinstance(own, dict) and own.get("judge")) or DEFAULT_MODEL)
+        for file, own in tables.items()
+    }
+
+
+def agent_files(settings: Settings, layout: Layout) -> list[str]:
+    return [file for file, name in _judges(settings, layout).items() if name in registry.names()]
+
+
 def _has_llm_judge(settings: Settings, layout: Layout) -> bool:
-    tables = [table.get("judge") for table in layout.judge_files.values()]
-    names = [table.get("judge") if isinstance(table, dict) else None for table in tables]
-    names += [None] * layout.mentions(r"def \w+\([^)]*\bjudge\b")
-    others = {*registry.names(), "jev"}
-    return any(str(settings.judge or name or DEFAULT_MODEL) not in others for name in names)
+    names = set(_judges(settings, layout).values())
+    if layout.mentions(r"def \w+\([^)]*\bjudge\b"):
+        names.add(settings.judge or DEFAULT_MODEL)
+    return bool(names - {*registry.names(), "jev"})

@@ -7,10 +7,16 @@ import sys
 from collections.abc import Mapping
 from typing import IO, Any
 
+import pytest_rewardkit
 from pytest_rewardkit.batch.jobs import Job, JobResult
 from pytest_rewardkit.errors import ConfigError
 from pytest_rewardkit.sandbox.processes import how_it_ended
 from pytest_rewardkit.settings import Settings
+
+
+def with_version(tree_digest: str) -> str:
+    """What must be the same on each host, from the first job to the last."""
+    return f"{pytest_rewardkit.__version__}:{tree_digest}"
 
 
 def send(pipe: IO[bytes], message: object) -> None:
@@ -19,7 +25,7 @@ def send(pipe: IO[bytes], message: object) -> None:
 
 
 class Zygote:
-    """It starts with the first job. `digest` is that of the tree which the run is for."""
+    """It starts with the first job. `digest` is the run's tree's, `with_version`."""
 
     def __init__(self, settings: Settings, digest: str, environment: Mapping[str, str]) -> None:
         self._greeting, self._environment = (settings, digest), environment

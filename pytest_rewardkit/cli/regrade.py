@@ -3,11 +3,13 @@
 import argparse
 import gc
 import os
+import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pytest_rewardkit.batch.regrade import regrade
+from pytest_rewardkit.batch.script import SCRIPT, Script, read_script
 from pytest_rewardkit.batch.submissions import find_submissions
 from pytest_rewardkit.cli.arguments import add_options, values_of
 from pytest_rewardkit.errors import GraderError
@@ -15,7 +17,7 @@ from pytest_rewardkit.report.outcome import GRADER_ERROR_EXIT_CODE
 from pytest_rewardkit.session.ini import ini_values
 from pytest_rewardkit.settings import Settings, read_settings
 
-_OF_ONE_RUN = ("out", "tests", "workspace", "trajectory", "html")
+_OF_ONE_RUN = ("out", "tests", "trajectory", "html")
 
 
 def add_batch_options(parser: argparse.ArgumentParser) -> None:
@@ -55,11 +57,28 @@ def _count(text: str) -> int:
     return 0 if text == "auto" else int(text)
 
 
-def batch_settings(given: argparse.Namespace) -> Settings:
+def batch_settings(given: argparse.Namespace, of_script: Mapping[str, str] = {}) -> Settings:
+    """What was typed wins over the tree's test.sh, and that over its ini file."""
     tree = Path(os.path.abspath(given.tree))
-    of_tree = {name: value for name, value in ini_values(tree).items() if name not in _OF_ONE_RUN}
+    of_ini = {name: value for name, value in ini_values(tree).items() if name not in _OF_ONE_RUN}
+    of_tree = {**of_ini, **of_script}
+    # A relative one names a sample for the author's IDE, and not where agents work.
+    workspace = Path(of_tree.get("workspace", ""))
+    if not workspace.is_absolute() or workspace.is_relative_to(tree):
+        of_tree.pop("workspace", None)
     typed = {name: value for name, value in values_of(given).items() if value is not None}
     return read_settings({**of_tree, **typed, "tests": tree})
+
+
+def _announce(script: Script, given: argparse.Namespace) -> None:
+    taken = (name for name in script.values if getattr(given, name) is None)
+    words = [f"--{name.replace('_', '-')}={script.values[name]}" for name in taken]
+    if words := [*words, *script.selectors, *script.files]:
+        _say(f"From {SCRIPT}: {shlex.join(words)}")
+
+
+def _say(text: str) -> None:
+    print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding), flush=True)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -71,11 +90,14 @@ def main(arguments: Sequence[str]) -> int:
     given = parser.parse_intermixed_args(arguments)
     gc.enable()
     try:
-        settings = batch_settings(given)
-        submissions = find_submissions(given.submissions)
-        summary = regrade(settings, submissions, given.folder, workers=given.workers, tx=given.tx)
-        encoding = sys.stdout.encoding
-        print(str(summary).encode(encoding, "replace").decode(encoding))
+        script = read_script(given.tree)
+        _announce(script, given)
+        settings = batch_settings(given, script.values)
+        submissions = find_submissions(given.submissions, settings.tests)
+        summary = regrade(
+            settings, submissions, given.folder, script=script, workers=given.workers, tx=given.tx
+        )
+        _say(str(summary))
         if settings.html:
             from pytest_rewardkit.report.html import write_report
 
