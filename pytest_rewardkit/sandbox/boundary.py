@@ -27,7 +27,7 @@ class Boundary:
 
     def __init__(self, private: list[Path], workspace: Path, home: Path) -> None:
         self._private, self._workspace, self._home = private, workspace, home
-        self._wanted = [path for path in (workspace, home) if path.is_dir()]
+        self._wanted = [path for path in (workspace, home) if path.is_dir() and path not in private]
         self._id = _FIRST_ID + os.getpid() % _IDS
         self._grader = os.getpid()
         self._root = os.geteuid() == 0

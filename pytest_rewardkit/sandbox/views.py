@@ -18,7 +18,7 @@ from pytest_rewardkit.sandbox import linux, places, processes
 from pytest_rewardkit.sandbox.forks import Child
 from pytest_rewardkit.sandbox.listings import Listing, differences, listing, walk
 from pytest_rewardkit.sandbox.places import within
-from pytest_rewardkit.sandbox.scratch import scratch_directory as scratch_directory
+from pytest_rewardkit.sandbox.scratch import scratch_directory
 
 T = TypeVar("T")
 _SYSTEM_PATH = f"/usr/local/bin:{os.defpath}"  # the task's own may lead into the workspace
@@ -78,7 +78,7 @@ def _keep_view(function: Callable[[Overlay], T], workspace: Path, layers: Path, 
             return Child(lambda: function(view)).result()
     finally:
         if before is not None:
-            _require_unchanged(workspace, before)
+            _require_unchanged(workspace, before, view.path)
 
 
 def _has_private_mounts() -> bool:
@@ -93,13 +93,26 @@ def _of_copy(path: Path) -> Overlay:
     return Overlay(path, "copy", listing(path).copy)
 
 
-def _require_unchanged(workspace: Path, before: Listing) -> None:
-    logs = places.current().logs
+def excuse(name: Path) -> None:
+    """In a copy: the grader itself changes this file of the real workspace, for a while."""
+    with _excuses(places.current().workspace).open("ab") as file:
+        file.write(os.fsencode(name) + b"\0")
+
+
+def _excuses(copied: Path) -> Path:
+    return copied.with_name(f"{copied.name}-excuses")
+
+
+def _require_unchanged(workspace: Path, before: Listing, copied: Path) -> None:
+    logs, excused = places.current().logs, []
+    with contextlib.suppress(FileNotFoundError):
+        excused = os.fsdecode(_excuses(copied).read_bytes()).split("\0")
     changed = [
         name
         for name in differences(before, listing(workspace))
         # Python writes the first for a mere import; the second are the grader's own.
         if "__pycache__" not in name.split("/")
+        and name not in excused
         and not (logs and within(logs, workspace) and within(workspace / name, logs))
     ]
     # All of the view's processes have ended, so these are others', such as a server's log.

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_rewardkit.errors import GraderError, SubmissionError
-from pytest_rewardkit.sandbox import inputs, places, processes, shell
+from pytest_rewardkit.sandbox import inputs, places, processes, shell, views
 from pytest_rewardkit.sandbox.boundary import Boundary
 from pytest_rewardkit.sandbox.commands import task_path
 from pytest_rewardkit.sandbox.forks import Child, ChildDied
@@ -153,23 +153,28 @@ class Worker:
 
     def _private(self) -> list[Path]:
         here = places.current()
-        chosen: Iterable[StrPath] | None = self.private_paths
-        if chosen is None:
-            chosen = (here.tree, here.logs or DEFAULT_OUT.parent)
+        workspace = here.workspace.resolve()
+        original = (here.copied_from or workspace).resolve()
         if here.logs:
             here.logs.mkdir(parents=True, exist_ok=True)  # before the command can take its name
+        chosen: Iterable[StrPath] | None = self.private_paths
+        if chosen is None:
+            chosen = defaults = (here.tree, here.logs or DEFAULT_OUT.parent)
+            if original in map(Path.resolve, defaults):
+                raise WorkerSetupError(
+                    f"Worker must read the workspace {original}, and may not read the tests tree "
+                    "or the reward's folder. Give those two folders of their own"
+                )
         private = {here.scratch.resolve()} if here.scratch else set()
         for path in map(here.locate, chosen):
-            real = Path(os.path.realpath(path))
-            if within(path, here.workspace) and not here.in_tree(path):
-                inside = path.relative_to(here.workspace)
-                if real != here.workspace.resolve() / inside:
-                    raise WorkerError(f"the private path {path} was replaced by a link")
-                if here.copied_from:
-                    private.add(here.copied_from / inside)
-            private.add(real)
-            if here.copied_from and within(path, here.copied_from):  # so it is in the copy too
-                private.add(here.workspace / path.relative_to(here.copied_from))
+            private.add(real := Path(os.path.realpath(path)))
+            in_workspace = within(path, here.workspace) and not here.in_tree(path)
+            if in_workspace and real != workspace / path.relative_to(here.workspace):
+                raise WorkerError(f"the private path {path} was replaced by a link")
+            for top in (workspace, original) if here.copied_from else ():
+                if within(real, top):  # so it is there twice
+                    views.excuse(name := real.relative_to(top))
+                    private |= {workspace / name, original / name}
         return sorted(private)
 
     def _behind_boundary(

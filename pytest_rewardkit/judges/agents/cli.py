@@ -18,7 +18,7 @@ from pytest_rewardkit.judges.speaker import Unusable
 from pytest_rewardkit.sandbox import places, shell
 from pytest_rewardkit.sandbox.files import locked
 from pytest_rewardkit.sandbox.places import within
-from pytest_rewardkit.sandbox.views import scratch_directory
+from pytest_rewardkit.sandbox.scratch import scratch_directory
 
 _MAX_OUTPUT_BYTES = 256 << 20
 _INSTALL_SECONDS = 600
