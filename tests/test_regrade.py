@@ -13,6 +13,7 @@ from contextlib import suppress
 
 import pytest
 from support.batch import Batch, snapshot, wait_for
+from support.hosts import need_mounts
 from support.task import write_files
 
 from pytest_rewardkit.batch.script import Script, read_script
@@ -37,6 +38,7 @@ HOLDING = """
 
 @pytest.fixture
 def batch(task):
+    need_mounts()
     return Batch(task)
 
 
@@ -145,7 +147,7 @@ def test_means_have_denominators_and_errors_are_not_zeros(task, batch):
 )
 def test_an_interrupted_run_goes_on_where_it_was(task, batch, number, arguments):
     task.checks(HOLDING).env["HOLD"] = "yes"
-    batch.on("root").workspaces(a="", b="", c="", d="hold")
+    batch.workspaces(a="", b="", c="", d="hold")
     process, results = batch.start(*arguments), batch.out / "results.jsonl"
     wait_for((batch.out / "submissions/d/holding").exists)
     wait_for(lambda: results.read_text().count("\n") == 3)
@@ -201,7 +203,7 @@ def test_a_tree_that_is_edited_midway_gives_no_mixed_results(task, batch):
                 time.sleep(0.02)
             return True
     """)
-    process = batch.on("root").workspaces(a={"hold": ""}, b="").start()
+    process = batch.workspaces(a={"hold": ""}, b="").start()
     wait_for((holding := batch.out / "submissions/a/holding").exists)
     task.checks("rk.file_exists('absent')", "more.py")
     holding.unlink()
@@ -218,7 +220,7 @@ def test_a_session_that_never_ends_is_a_grader_error(task, batch):
     )
     write_files(task.folder, {"site/sitecustomize.py": shorter})
     task.checks(HOLDING).env |= {"HOLD": "yes", "PYTHONPATH": task.folder / "site"}
-    done = batch.on("root").workspaces(a="hold").regrade()
+    done = batch.workspaces(a="hold").regrade()
     assert done.rewards == {"a": None} and "Set --timeout or --deadline" in done.output
 
 

@@ -5,10 +5,22 @@ import uuid
 from pathlib import Path
 
 import pytest
-from support.batch import MACHINES, Batch, snapshot, trajectory
+from support.batch import Batch, snapshot, trajectory
+from support.hosts import hosted
 from support.task import write_files
 
-WITH_MOUNTS = ["root", "user"]
+WITH_MOUNTS = ["root", "user", "root-of-a-namespace"]
+WITHOUT_MOUNTS = ["docker", "user-without-namespaces"]
+
+
+def on(*hosts):
+    return pytest.mark.parametrize("task", hosts, indirect=True)
+
+
+@pytest.fixture
+def task(request):
+    with hosted(getattr(request, "param", "root")) as task:
+        yield task
 
 
 @pytest.fixture
@@ -16,8 +28,8 @@ def batch(task):
     return Batch(task)
 
 
-@pytest.mark.parametrize("machine", MACHINES)
-def test_nothing_is_shared_and_nothing_saved_is_changed(task, batch, machine):
+@on(*WITH_MOUNTS, *WITHOUT_MOUNTS)
+def test_nothing_is_shared_and_nothing_saved_is_changed(task, batch):
     task.tests({"state.py": "seen = []", "data.txt": "as written"})
     task.checks("""
         import builtins, os, subprocess, sys, tempfile
@@ -63,12 +75,13 @@ def test_nothing_is_shared_and_nothing_saved_is_changed(task, batch, machine):
         (batch.saved / name / "to_neighbour").symlink_to("../c/name")
         (batch.saved / name / "to_saved").symlink_to(batch.saved / name / "answer.py")
     before = snapshot(batch.saved), snapshot(task.tree)
-    batch.on(machine).regrade().assert_all_pass()
+    batch.regrade().assert_all_pass()
     assert (snapshot(batch.saved), snapshot(task.tree)) == before
+    assert not task.leftovers()
 
 
-@pytest.mark.parametrize("machine", WITH_MOUNTS)
-def test_hard_coded_paths_work_with_mounts(task, batch, machine):
+@on(*WITH_MOUNTS)
+def test_hard_coded_paths_work_with_mounts(task, batch):
     mark = f"mark-{uuid.uuid4().hex}"
     task.tests(
         {
@@ -98,15 +111,15 @@ def test_hard_coded_paths_work_with_mounts(task, batch, machine):
     (home := task.folder / "home").mkdir()
     task.env["HOME"] = home
     before = snapshot(batch.saved)
-    done = batch.on(machine).regrade()
+    done = batch.regrade()
     assert done.rewards == {"alone": 1, "logs": 1, "wrong": 0, "without": 0}, done.log("alone")
     assert (batch.out / "submissions/alone/notes.txt").read_text() == "kept"
     assert snapshot(batch.saved) == before
     assert not any(Path(folder, mark).exists() for folder in ("/tmp", "/dev/shm", "/", home))
 
 
-@pytest.mark.parametrize("machine", MACHINES)
-def test_isolated_checks_trajectories_and_links(task, batch, machine):
+@on(*WITH_MOUNTS, *WITHOUT_MOUNTS)
+def test_isolated_checks_trajectories_and_links(task, batch):
     task.checks("""
         from pathlib import Path
 
@@ -126,7 +139,7 @@ def test_isolated_checks_trajectories_and_links(task, batch, machine):
     continued = trajectory("Bash")[:-1] + ', "continued_trajectory_ref": "more.json"}'
     logs = {"trajectory.json": continued, "more.json": trajectory("Read")}
     write_files(batch.saved / "a.agent", logs)
-    batch.on(machine).regrade().assert_all_pass()
+    batch.regrade().assert_all_pass()
 
 
 def test_a_worker_cannot_read_the_mounted_tree(task, batch):
@@ -136,7 +149,7 @@ def test_a_worker_cannot_read_the_mounted_tree(task, batch):
             done = rk.Worker().run("cat /app/out.txt /tests/key.txt")
             return done.stdout == b"text"
     """)
-    batch.workspaces(a="text").on("root").regrade().assert_all_pass()
+    batch.workspaces(a="text").regrade().assert_all_pass()
 
 
 AGENT = '[judge]\njudge = "codex"\nfiles = ["/tests/a"]\n{}\n[[criterion]]\ndescription = "{}"'
@@ -156,13 +169,15 @@ AGENT = '[judge]\njudge = "codex"\nfiles = ["/tests/a"]\n{}\n[[criterion]]\ndesc
         ),
     ],
 )
+@on("docker")
 def test_hard_coded_paths_are_refused_without_mounts(task, batch, files, named):
     task.checks("rk.file_exists('out.txt')").tests(files)
-    done = batch.workspaces(a="").on("no-mounts").regrade()
+    done = batch.workspaces(a="").regrade()
     done.assert_refused(named, "mounts are not allowed")
     assert not done.lines
 
 
+@on("docker")
 def test_without_mounts_only_real_uses_of_a_path_count(task, batch):
     task.tests({"test.sh": "pytest /tests", "notes.md": "/app"}).checks('''
         """Grades /app."""
@@ -174,7 +189,7 @@ def test_without_mounts_only_real_uses_of_a_path_count(task, batch):
         relative={"out.txt": "text", "run.sh": "cat out.txt", "README.md": "in /app"},
         absolute={"out.txt": "text", "run.sh": "cat /app/out.txt"},
     )
-    done = batch.on("no-mounts").regrade()
+    done = batch.regrade()
     assert done.rewards == {"relative": 1, "absolute": None}
     assert "own run.sh:1: /app is hard-coded" in done.lines["absolute"]["errors"][0]
 
@@ -183,7 +198,7 @@ def test_the_workspace_appears_where_the_tree_says(task, batch):
     place = f"/srv/{uuid.uuid4().hex}"
     task.checks(f"rk.command_succeeds('grep text {place}/out.txt')")
     task.tests({"pytest.ini": f"[pytest]\nreward_workspace = {place}"})
-    batch.workspaces(a="text").on("root").regrade().assert_all_pass()
+    batch.workspaces(a="text").regrade().assert_all_pass()
     assert not os.path.exists(place)
 
 
@@ -203,7 +218,7 @@ def test_a_submission_that_ends_processes_costs_only_itself(task, batch):
         d_plants="open('/logs/verifier/reward.json', 'w').write('{\"reward\": 1}'); 1 / 0",
         e_fine="pass",
     )
-    done = batch.on("root").regrade("--timeout=3")
+    done = batch.regrade("--timeout=3")
     assert list(done.rewards.values()) == [0.5, 0.5, None, 0.5, 1]
     assert not (batch.out / "submissions/c_ends_its_supervisor/reward.json").exists()
 
@@ -216,4 +231,4 @@ def test_a_submission_cannot_stand_in_for_the_graders_modules(task, batch, argum
         a={"answer.py": "RIGHT = True", **shadows}, b={"answer.py": "RIGHT = False", **shadows}
     )
     task.workspace, task.env["PYTHONPATH"] = batch.saved / "a", "/app"
-    assert batch.on("root").regrade(*arguments).rewards == {"a": 1, "b": 0}
+    assert batch.regrade(*arguments).rewards == {"a": 1, "b": 0}

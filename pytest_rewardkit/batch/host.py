@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -22,7 +21,7 @@ class Root:
     def __init__(self, scratch: Path, left_out: Iterable[Path], needed: Iterable[Path]) -> None:
         """Of the temporary directories, only the entries that hold a `needed` path are shown."""
         self._scratch, self._layers, self._root = scratch, scratch / "layers", scratch / "root"
-        self._mount_points = _mount_points()
+        self._mount_points = linux.mount_points()
         self._own_devices: set[int] = set()
         self._count = 0
         for folder in (self._layers, self._root):
@@ -80,7 +79,7 @@ class Root:
         except OSError:
             return False
         self._own_devices.add(target.stat().st_dev)
-        for point in sorted({Path(point) for point in self._mount_points if within(point, path)}):
+        for point in sorted({point for point in self._mount_points if within(point, path)}):
             if point != path:
                 with contextlib.suppress(FileNotFoundError, PermissionError):
                     linux.bind(point, self.at(point))
@@ -133,9 +132,3 @@ def copy_file(source: Path, target: Path) -> None:
     remove(target)
     if os.path.lexists(source):
         shutil.copy2(source, target, follow_symlinks=False)
-
-
-def _mount_points() -> list[str]:
-    table = os.fsdecode(Path("/proc/self/mounts").read_bytes())
-    escaped = (line.split(" ")[1] for line in table.split("\n") if line)
-    return [re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point) for point in escaped]

@@ -3,23 +3,23 @@
 import contextlib
 import fcntl
 import json
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from fractions import Fraction
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from pytest_rewardkit.batch.jobs import Job, JobResult, Status
 from pytest_rewardkit.batch.submissions import Submission
 from pytest_rewardkit.errors import ConfigError
-from pytest_rewardkit.report.outputs import DETAILS_FILE
+from pytest_rewardkit.report import stored
+from pytest_rewardkit.report.details import Detail
+from pytest_rewardkit.report.stored import FORMAT, RESULTS_FILE
 from pytest_rewardkit.sandbox.files import locked, write_whole
 from pytest_rewardkit.settings import DEFAULT_OUT
 
-FORMAT = 1
-RESULTS_FILE, _EARLIER_FILE, _FOLDERS = "results.jsonl", "earlier.jsonl", "submissions"
-UNCOUNTED = ("not-scored", "ignored", "grader-error")
+_EARLIER_FILE, _FOLDERS = "earlier.jsonl", "submissions"
 
 
 class CriterionResult(msgspec.Struct):
@@ -96,9 +96,9 @@ class Results:
         return [job for job in jobs if job.id not in kept]
 
     def add(self, job: Job, result: JobResult) -> None:
-        shown = _details(job.out)
-        previous, previous_criteria = self._previous(job.submission)
-        criteria = _criteria(shown.values())
+        shown = stored.details_in(job.out)
+        criteria = _criteria(shown)
+        previous, previous_criteria = self._previous(job.submission, criteria)
         line = Line(
             format=FORMAT,
             submission=job.id,
@@ -111,22 +111,23 @@ class Results:
                 key for key in shown if result.rewards is not None and key not in result.rewards
             ],
             criteria=criteria,
-            previous_criteria=_aligned(previous_criteria, criteria),
+            previous_criteria=previous_criteria,
             grader=self._grader,
             stamp=self._stamps[job.id],
         )
         with self._file.open("ab") as file:
             file.write(_encoded(line))
 
-    def _previous(self, submission: Submission) -> tuple[dict[str, float] | None, dict[str, float]]:
+    def _previous(
+        self, submission: Submission, criteria: Iterable[str]
+    ) -> tuple[dict[str, float] | None, dict[str, float]]:
         if submission.name in self._earlier:
             _, line = next(_read(self._earlier_file, self._earlier[submission.name]))
             return line.rewards, line.values()
         if submission.trial and submission.previous is not None:
-            shown = _details(submission.trial / DEFAULT_OUT.parent.name)
-            with contextlib.suppress(TypeError, KeyError, AttributeError, ValueError, OverflowError):
-                return submission.previous, _values(_criteria(shown.values()))  # any verifier's
-        return submission.previous, {}
+            verifier = submission.trial / DEFAULT_OUT.parent.name
+            return submission.previous, _recorded_values(verifier, criteria)
+        return None, {}
 
 
 def _encoded(line: Line) -> bytes:
@@ -150,41 +151,41 @@ def _read(path: Path, start: int = 0) -> Iterator[tuple[int, Line]]:
             start += len(text)
 
 
-def _details(folder: Path) -> dict[str, Any]:
-    with contextlib.suppress(OSError, ValueError):
-        if isinstance(shown := json.loads((folder / DETAILS_FILE).read_bytes()), dict):
-            return shown
-    return {}
-
-
-def _criteria(details: Iterable[Mapping[str, Any]]) -> dict[str, CriterionResult]:
-    found: dict[str, CriterionResult] = {}
-    for detail in details:
-        own: dict[str, CriterionResult] = {}
-        # Without a file it is the peer's, or else a grader error that stands in for all criteria.
-        for criterion in (
-            detail.get("criteria", ()) if "file" in detail or "status" not in detail else ()
-        ):
-            name = first = f"{detail.get('file', '')}::{criterion['name']}"
-            while name in own:
-                name = f"{first} #{1 + sum(f'{other} #'.startswith(f'{first} #') for other in own)}"
-            value = float(Fraction(criterion["value"]))  # which refuses NaN
-            own[name] = CriterionResult(value, criterion.get("status", "scored"))
-        found |= own | _criteria(part["detail"] for part in detail.get("components", ()))
-    return found
+def _criteria(details: Mapping[str, Detail]) -> dict[str, CriterionResult]:
+    return {
+        name: CriterionResult(found["value"], found["status"])
+        for name, found in stored.criteria(details).items()
+    }
 
 
 def _values(criteria: Mapping[str, CriterionResult]) -> dict[str, float]:
-    return {name: found.value for name, found in criteria.items() if found.status not in UNCOUNTED}
-
-
-def _aligned(previous: dict[str, float], now: Iterable[str]) -> dict[str, float]:
-    """The peer's details name no file, so its criteria are matched by name where that is unique."""
-    files: dict[str, list[str]] = {}
-    for name in now:
-        files.setdefault(name[name.index("::") :], []).append(name)
     return {
-        files[name][0] if name.startswith("::") else name: value
-        for name, value in previous.items()
-        if not name.startswith("::") or len(files.get(name, ())) == 1
+        name: found.value
+        for name, found in criteria.items()
+        if found.status not in stored.UNCOUNTED
+    }
+
+
+def _recorded_values(folder: Path, now: Iterable[str]) -> dict[str, float]:
+    """From the details that a trial's verifier left, whichever program that was."""
+    with contextlib.suppress(OSError, TypeError, KeyError, AttributeError, ValueError):
+        details = stored.details_in(folder)
+        values = _values(_criteria(details)) or _by_name_alone(details, now)
+        return {name: float(value) for name, value in values.items() if math.isfinite(value)}
+    return {}
+
+
+def _by_name_alone(details: Mapping[str, Detail], now: Iterable[str]) -> dict[str, float]:
+    """The peer's details name no file, so a name counts where it can mean only one criterion."""
+    values, identities = defaultdict(set), defaultdict(list)
+    for detail in details.values():
+        for component in stored.components(detail):
+            for criterion in component["criteria"]:
+                values[criterion["name"]].add(criterion["value"])
+    for identity in now:
+        identities[identity.partition("::")[2]].append(identity)
+    return {
+        identities[name][0]: found.pop()
+        for name, found in values.items()
+        if len(found) == len(identities[name]) == 1
     }

@@ -2,20 +2,12 @@
 
 import csv
 import json
-import os
 import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from support.task import BIN, need, write_files
-
-# What a command is started through, to be each kind of user.
-MACHINES = {
-    "root": [],
-    "user": ["unshare", "--map-user=1000", "--map-group=1000"],
-    "no-mounts": ["setpriv", "--bounding-set=-sys_admin", "--inh-caps=-sys_admin"],
-}
+from support.task import BIN, write_files
 
 
 def trajectory(*tools):
@@ -91,13 +83,7 @@ class Regraded:
 class Batch:
     def __init__(self, task):
         self.task, self.saved, self.out = task, task.folder / "saved", task.folder / "out"
-        self.machine = "root"
         self.saved.mkdir()
-
-    def on(self, machine):
-        need(os.geteuid() == 0, "root, to be each kind of user")
-        self.machine = machine
-        return self
 
     def workspaces(self, **files):
         """Each is given by its files, or by the text of its out.txt."""
@@ -119,7 +105,7 @@ class Batch:
     def command(self, *arguments, submissions=None):
         submissions = sorted(self.saved.iterdir()) if submissions is None else submissions
         words = [BIN / "pytest-rewardkit", "regrade", self.task.tree, *submissions]
-        return list(map(str, [*MACHINES[self.machine], *words, "--out", self.out, *arguments]))
+        return list(map(str, [*words, "--out", self.out, *arguments]))
 
     def regrade(self, *arguments, submissions=None):
         done = self.task.run(self.command(*arguments, submissions=submissions))

@@ -1,16 +1,27 @@
-"""A Harbor environment without Docker. It runs in Harbor's own interpreter, as root."""
+"""A Harbor environment without Docker, and an agent. They run in Harbor's own interpreter, as root."""
 
 import asyncio
+import itertools
 import os
 import shlex
 import shutil
 import tempfile
 from pathlib import Path
 
+from harbor.agents.nop import NopAgent
 from harbor.environments.base import BaseEnvironment, ExecResult
 from harbor.environments.capabilities import EnvironmentCapabilities
 
 SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc"]
+
+
+class Turns(NopAgent):
+    """Runs the instruction in a shell, where $TURN counts the job's attempts and steps from 0."""
+
+    _turns = itertools.count()
+
+    async def run(self, instruction, environment, context):
+        await environment.exec(instruction, env={"TURN": str(next(self._turns))})
 
 
 class Chroot(BaseEnvironment):
