@@ -1,16 +1,24 @@
 """Built-ins on the agent's trajectory, sub-agents and continuations included."""
 
 from collections import Counter
-from typing import Unpack
+from pathlib import Path
+from typing import NamedTuple, Unpack
 
 from pytest_rewardkit.criteria.builtin import Result, add, fails, require, show
 from pytest_rewardkit.criteria.registry import Check, CheckOptions
 from pytest_rewardkit.errors import ConfigError
 from pytest_rewardkit.sandbox import places
-from pytest_rewardkit.sandbox.places import StrPath
+from pytest_rewardkit.sandbox.places import Stamp, StrPath
 from pytest_rewardkit.settings import DEFAULT_TRAJECTORY
-from pytest_rewardkit.trajectory import reader
-from pytest_rewardkit.trajectory.model import Trajectory
+
+
+class _Tally(NamedTuple):
+    calls: Counter[str]
+    turns: int
+    stamps: dict[str, Stamp]  # of the files that were counted
+
+
+_tallies: dict[Path, _Tally] = {}  # by real path: a long run is parsed once for all its checks
 
 
 def trajectory_tool_used(
@@ -24,7 +32,7 @@ def trajectory_tool_used(
     require(kind, int, min_count=min_count)
 
     def run() -> Result:
-        calls = _calls(path)
+        calls = _tally(path).calls
         return calls[tool_name] >= min_count or fails(
             f"{tool_name} has {calls[tool_name]} calls, not {min_count}; all: {show(dict(calls))}"
         )
@@ -39,7 +47,7 @@ def trajectory_tool_not_used(
     require(kind := "trajectory_tool_not_used", str, tool_name=tool_name)
 
     def run() -> Result:
-        count = _calls(path)[tool_name]
+        count = _tally(path).calls[tool_name]
         return not count or fails(f"{tool_name} has {count} calls")
 
     return add(kind, tool_name, f"{tool_name} is never called", run, options)
@@ -54,16 +62,21 @@ def trajectory_turn_count(
         raise ConfigError(f"{kind}(): max_turns must be above 0")
 
     def run() -> Result:
-        turns = _read(path).turns
+        turns = _tally(path).turns
         value = min(1.0, max(0.0, (2 * max_turns - turns) / max_turns))
         return fails(f"the agent took {turns} turns, for a limit of {max_turns}", value)
 
     return add(kind, max_turns, f"at most {max_turns} turns", run, options)
 
 
-def _read(path: StrPath) -> Trajectory:
-    return reader.read(places.current().locate(path))
+def _tally(path: StrPath) -> _Tally:
+    from pytest_rewardkit.trajectory import reader
 
-
-def _calls(path: StrPath) -> Counter[str]:
-    return Counter(call.function_name for call in _read(path).tool_calls)
+    located = places.current().locate(path)
+    real = places.current().follow(located)
+    known = _tallies.get(real)
+    if not (known and all(stamp.still_holds(file) for file, stamp in known.stamps.items())):
+        run, files = reader.read_with_files(located)
+        calls = Counter(call.function_name for call in run.tool_calls)
+        _tallies[real] = _Tally(calls, run.turns, {file: Stamp.of(file) for file in files})
+    return _tallies[real]

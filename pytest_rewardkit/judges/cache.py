@@ -41,6 +41,16 @@ def _file(folder: Path, key: str) -> Path:
     return folder / key[:2] / f"{key}.json"
 
 
+def at_endpoint(key: str, endpoint: dict[str, str]) -> str:
+    return f"{key}-{key_of(endpoint)[:16]}" if endpoint else key
+
+
+def at_only_endpoint(folder: Path, key: str) -> str:
+    """For a replay without the provider's variables: the one answer, wherever it came from."""
+    found = list(_file(folder, key).parent.glob(f"{key}*.json"))
+    return found[0].stem if len(found) == 1 else key
+
+
 def load(folder: Path, key: str, kind: type[Stored]) -> Stored | None:
     try:
         stored = msgspec.convert(json.loads(_file(folder, key).read_bytes()), kind)

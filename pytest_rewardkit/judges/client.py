@@ -37,36 +37,47 @@ def litellm() -> Any:
 class Model:
     context: int = _UNKNOWN_CONTEXT
     max_output: int | None = None
-    listed: bool = False  # litellm guesses for other names, and prices them at 0
+    listed_as: str | None = None  # litellm guesses for other names, and prices them at 0
     reasons: bool = False
     sees: bool = True
-    hears: bool = False
+    hears: bool = True
 
 
 @functools.cache
 def describe_model(name: str) -> Model:
+    names = [name]
+    if name.startswith("openrouter/"):  # litellm lists most of these only under their maker
+        bare = name.rpartition("/")[2]
+        names += [bare, bare.replace(".", "-")]
+    known = [(found, info) for found in names if (info := _info(found))]
+    for found, info in known:
+        if info["key"] in litellm().model_cost:
+            return Model(
+                context=info.get("max_input_tokens") or _UNKNOWN_CONTEXT,
+                max_output=info.get("max_output_tokens"),
+                listed_as=found,
+                reasons=bool(info.get("supports_reasoning")),
+                sees=bool(info.get("supports_vision")),
+                hears=bool(info.get("supports_audio_input")),
+            )
+    guess = known[0][1] if known else {}
+    return Model(context=guess.get("max_input_tokens") or _UNKNOWN_CONTEXT, hears=not guess)
+
+
+def _info(name: str) -> dict[str, Any]:
     try:
-        info = litellm().get_model_info(name)
+        return dict(litellm().get_model_info(name))
     except Exception:  # its class differs between providers
-        return Model()
-    listed = info["key"] in litellm().model_cost
-    return Model(
-        context=info.get("max_input_tokens") or _UNKNOWN_CONTEXT,
-        max_output=info.get("max_output_tokens"),
-        listed=listed,
-        reasons=listed and bool(info.get("supports_reasoning")),
-        sees=not listed or bool(info.get("supports_vision")),
-        hears=bool(info.get("supports_audio_input")),
-    )
+        return {}
 
 
 def price(
     model: str, input_tokens: int, output_tokens: int, cached_tokens: int = 0
 ) -> float | None:
-    if describe_model(model).listed:
+    if listed_as := describe_model(model).listed_as:
         with contextlib.suppress(Exception):
             costs = litellm().cost_per_token(
-                model=model,
+                model=listed_as,
                 prompt_tokens=input_tokens,
                 completion_tokens=output_tokens,
                 cache_read_input_tokens=cached_tokens,

@@ -64,7 +64,7 @@ class JudgeTable(Table, kw_only=True, frozen=True):
 
 
 class CriterionTable(Table, kw_only=True, frozen=True):
-    description: Annotated[str, msgspec.Meta(min_length=1)]
+    description: str
     type: Literal["binary", "likert", "numeric", "rubric"] = "binary"
     name: str | None = None
     id: str | None = None
@@ -80,6 +80,8 @@ class CriterionTable(Table, kw_only=True, frozen=True):
 
     def __post_init__(self) -> None:
         require_finite(weight=self.weight)
+        if not (self.description or self.name):
+            raise ValueError("description is empty")
         self._scale()
 
     def _scale(self) -> OutputFormat:
@@ -128,7 +130,7 @@ def read_panel(file: str, table: dict[str, Any], settings: Settings, text: str =
         judge = _judge(parsed.judge, settings, folder)
         criteria = named(
             [entry.criterion() for entry in parsed.criterion],
-            [entry.name for entry in parsed.criterion if entry.name is not None],
+            [entry.name for entry in parsed.criterion if entry.name],
             guarded=judge.guard != "off",
         )
         starts = (
@@ -174,7 +176,7 @@ def named(criteria: list[Criterion], explicit: list[str], *, guarded: bool) -> d
     copies: dict[str, int] = {}
     result = {}
     for position, criterion in enumerate(criteria, 1):
-        name = base = criterion.name or f"criterion_{position}"
+        name = base = criterion.name or f"criterion_{position - 1}"
         while name in taken and holders.get(name) != position:
             copies[base] = copies.get(base, 1) + 1
             name = f"{base}_{copies[base]}"
@@ -190,7 +192,7 @@ def _judge(table: JudgeTable, settings: Settings, folder: Path) -> Judge:
         key: getattr(table, key)
         for key in ("timeout", "files", "atif_trajectory", "mode", "samples", "guard")
     }
-    if table.reference is not None:
+    if table.reference:
         common["reference"] = str(places.current().locate(table.reference, base=folder))
     if name == "jev":
         own_effort = table.reasoning_effort if table.judge == name else None

@@ -1,7 +1,9 @@
 """Gather what a judge will see, as the bytes that are there now."""
 
+import contextlib
 import fnmatch
 import hashlib
+import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,15 +14,18 @@ from typing import Literal
 from pytest_rewardkit.errors import GraderError, SubmissionError
 from pytest_rewardkit.judges import formats
 from pytest_rewardkit.judges.models import Panel
+from pytest_rewardkit.judges.spreading import fair_order
 from pytest_rewardkit.sandbox import places
 from pytest_rewardkit.sandbox.places import NotThere, within
 from pytest_rewardkit.trajectory import reader, render
 from pytest_rewardkit.trajectory.model import Trajectory
 
 MAX_TEXT_BYTES = 8 << 20  # more than any context holds; of a longer file, the two ends
-MAX_FILE_BYTES = 64 << 20  # images and documents
-MAX_TOTAL_BYTES = 512 << 20
-MAX_FILES = 5000
+MAX_FOLDER_TEXT_BYTES = 64 << 20  # of all that one path names; the largest files are cut
+MAX_FILE_BYTES = 64 << 20  # of an image or a document
+MAX_TOTAL_BYTES = 512 << 20  # of all of those
+MAX_FILES = 5000  # for one path
+MAX_LISTED_FILES = 200_000  # to choose those from
 MAX_MEDIA_BYTES = 20 << 20  # of a trajectory, in all
 NO_EVIDENCE = "no evidence to judge: "
 _PASSED_OVER = ("node_modules", "__pycache__")
@@ -99,22 +104,22 @@ class _Gatherer:
         reference = reference or self._here.in_tree(located)
         if not reference and within(located, self._here.workspace):
             self._here.require_workspace()
-        found: set[Path] = set()  # `**/*` reaches a file by several ways
-        for file in self._expand(located, path, reference):
-            if file in found:
-                continue
-            if len(found) == MAX_FILES:
-                note = f"{path} has more than the limit of {MAX_FILES:,} files"
-                yield Part(path, reference=reference, status="left-out", note=note)
-                return
-            found.add(file)
-            if (file, reference) not in self._parts:
-                self._parts[file, reference] = self._read(file, reference)
-            yield self._parts[file, reference]
-        if not found:
+        listed = itertools.islice(self._expand(located, path, reference), MAX_LISTED_FILES)
+        files = list(dict.fromkeys(listed))  # `**/*` reaches a file by several ways
+        if not files:
             if reference:
                 raise GraderError(f"the reference {path} has no files")
             yield Part(path, status="missing", note=f"{path} has no files")
+        elif len(files) > MAX_FILES:
+            note = f"{len(files) - MAX_FILES:,} files are past the limit of {MAX_FILES:,}"
+            yield Part(path, reference=reference, status="left-out", note=note)
+            files = [files[position] for position in sorted(fair_order(files)[:MAX_FILES])]
+        share = render.fair_share(list(map(_size, files)), MAX_FOLDER_TEXT_BYTES)
+        for file in files:
+            if (file, reference) not in self._parts:
+                most = int(min(share, MAX_TEXT_BYTES))
+                self._parts[file, reference] = self._read(file, reference, most)
+            yield self._parts[file, reference]
 
     def _expand(self, located: Path, path: str, reference: bool) -> Iterator[Path]:
         if not formats.is_glob(path) or os.path.lexists(located):
@@ -155,11 +160,16 @@ class _Gatherer:
         pending = [located]
         while pending:
             path = pending.pop()
-            is_folder = os.path.isdir(path) and (path == located or not os.path.islink(path))
-            if is_folder:
+            if os.path.isdir(path) and (not os.path.islink(path) or self._may_enter(path, located)):
                 pending += reversed(self._children(path, reference))
             else:
                 yield path
+
+    def _may_enter(self, link: Path, named: Path) -> bool:
+        """Only one that the author named. Reading any other gives the reason against it."""
+        with contextlib.suppress(SubmissionError):
+            return link == named and bool(self._here.follow(link))
+        return False
 
     def _label(self, file: Path) -> str:
         """The same wherever the run is, so that it can be part of a cache key."""
@@ -172,17 +182,18 @@ class _Gatherer:
             return f"/logs/agent/{file.relative_to(here.trajectory.parent)}"
         return str(file)
 
-    def _read(self, file: Path, reference: bool) -> Part:
+    def _read(self, file: Path, reference: bool, most_text: int) -> Part:
         part = Part(self._label(file), reference=reference)
         if formats.is_image(file.name) or formats.is_document(file.name):
             part.kind = "image" if formats.is_image(file.name) else "document"
         try:
-            if self._bytes > MAX_TOTAL_BYTES:
-                raise SubmissionError(f"past the limit of {MAX_TOTAL_BYTES >> 20} MiB of evidence")
             if part.kind == "text":
-                self._read_text(part, file)
+                self._read_text(part, file, most_text)
+            elif self._bytes > MAX_TOTAL_BYTES:
+                raise SubmissionError(f"past the limit of {MAX_TOTAL_BYTES >> 20} MiB of evidence")
             else:
                 part.content = self._here.read(file, MAX_FILE_BYTES)
+                self._bytes += len(part.content)
         except SubmissionError as error:
             absent = isinstance(error, NotThere)
             if reference:  # one that is there and is refused was tampered with
@@ -191,16 +202,15 @@ class _Gatherer:
                 ) from None
             part.status = "missing" if absent else "left-out"
             part.note = str(error).replace(str(file), part.label)
-        self._bytes += len(part.content)
         return part
 
-    def _read_text(self, part: Part, file: Path) -> None:
+    def _read_text(self, part: Part, file: Path, most: int) -> None:
         with self._here.open(file) as stream:
             size = os.fstat(stream.fileno()).st_size
-            if size <= MAX_TEXT_BYTES:
+            if size <= most:
                 part.content = stream.read(size)
             else:
-                head = stream.read(MAX_TEXT_BYTES // 2)
+                head = stream.read(most // 2)
                 stream.seek(size - len(head))
                 part.content = b"%s\n[... cut ...]\n%s" % (head, stream.read(len(head)))
                 part.status, part.note = "cut", f"{size:,} bytes"
@@ -209,6 +219,10 @@ class _Gatherer:
         controls = sum(byte < 9 or 13 < byte < 27 for byte in sample) if b"\0" in sample else 0
         if controls * 20 > len(sample):
             part.content, part.status, part.note = b"", "unreadable", f"not text; {size:,} bytes"
+
+
+def _size(file: Path) -> int:
+    return min(os.path.getsize(file), MAX_TEXT_BYTES) if os.path.isfile(file) else 0
 
 
 def _trajectory(path: str) -> Iterator[Part]:
@@ -225,12 +239,17 @@ def _trajectory(path: str) -> Iterator[Part]:
 
 def _media(trajectory: Trajectory, folder: Path) -> Iterator[Part]:
     here, room = places.current(), MAX_MEDIA_BYTES
-    sources = {source.path: source for step in trajectory.all_steps for source in step.media}
-    for source in sources.values():
+    sources = {
+        (run.folder, source.path): source
+        for run in trajectory.walk()
+        for step in run.own_steps
+        for source in step.media
+    }
+    for (below, _), source in sources.items():
         kind: Kind = "audio" if source.media_type.startswith("audio") else "image"
         part = Part(f"trajectory media {source.path[:200]}", kind, media_type=source.media_type)
         try:
-            file = reader.inside(folder, source.path)
+            file = reader.inside(folder, source.path, below)
             if here.regular_file(file).stat().st_size > room:
                 raise SubmissionError(f"past the limit of {MAX_MEDIA_BYTES >> 20} MiB of media")
             part.content = here.read(file, room)

@@ -1,22 +1,19 @@
-"""Evidence, converted and cut to a model's context."""
+"""Evidence, converted to what a model can take."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pytest_rewardkit.errors import GraderError, SubmissionError
 from pytest_rewardkit.judges import credentials, formats
-from pytest_rewardkit.judges.evidence import NO_EVIDENCE, Evidence, Part
+from pytest_rewardkit.judges.evidence import Evidence, Part
 from pytest_rewardkit.sandbox.forks import Child, bounded
 from pytest_rewardkit.sandbox.places import decode
 from pytest_rewardkit.scoring.score import clip
 from pytest_rewardkit.trajectory import render
 
 CONVERSION_SECONDS = 120  # for each file
-MAX_IMAGES = 100  # providers refuse more
-MEDIA_TOKENS = 1600
-_HEADING_TOKENS = 40
 _EXCERPT = 1500
 
 
@@ -27,6 +24,7 @@ class Exhibit:
     note: str
     text: str = ""
     url: str = ""  # an image or a sound, as a data URL
+    named: bool = True  # in the prompt; of too many files it only gives the count
 
     def record(self, secrets: list[str]) -> dict[str, Any]:
         fields = {
@@ -95,52 +93,3 @@ def _convert(part: Part) -> str | Exception:
         return bounded(lambda: convert(part.label, part.content), CONVERSION_SECONDS, "reading it")
     except (SubmissionError, GraderError) as error:
         return error
-
-
-def without(exhibits: list[Exhibit], kind: str, why: str, *, beyond: int = 0) -> list[Exhibit]:
-    dropped = [found for found in exhibits if found.url and found.part.kind == kind][beyond:]
-    unwanted = set(map(id, dropped))
-    return [
-        replace(found, url="", status="left-out", note=why) if id(found) in unwanted else found
-        for found in exhibits
-    ]
-
-
-def fit(exhibits: list[Exhibit], tokens: float, count: Callable[[str], float]) -> list[Exhibit]:
-    """Cut the submission's largest parts until all fit in `tokens`. References are never cut."""
-    own = [found for found in exhibits if not found.part.reference]
-    if own and all(found.status in ("missing", "left-out") for found in own):
-        raise SubmissionError(NO_EVIDENCE + "; ".join(found.note for found in own[:5]))
-    images = min(MAX_IMAGES, max(1, int(tokens // 2 // MEDIA_TOKENS)))
-    exhibits = without(exhibits, "image", "too many images for one request", beyond=images)
-    overhead = [_HEADING_TOKENS + MEDIA_TOKENS * bool(found.url) for found in exhibits]
-    if sum(overhead) + 4 * sum(len(found.text) for found in exhibits) <= tokens:
-        return exhibits  # no character takes more than four tokens
-    sizes = [count(found.text) for found in exhibits]
-    sized = list(zip(exhibits, sizes, overhead, strict=True))
-    room = tokens - sum(size + extra for found, size, extra in sized if found.part.reference)
-    if room <= _HEADING_TOKENS:
-        raise GraderError("the criteria and the references alone fill the model's context")
-    room -= sum(extra for found, _, extra in sized if not found.part.reference)
-    if room <= 0:
-        raise SubmissionError("the submission has more files than the model's context can list")
-    cap = render.fair_share([size for found, size, _ in sized if not found.part.reference], room)
-    return [
-        found
-        if found.part.reference or size <= cap
-        else _cut(found, int(len(found.text) * cap / size))
-        for found, size, _ in sized
-    ]
-
-
-def _cut(exhibit: Exhibit, characters: int) -> Exhibit:
-    if exhibit.part.lines:
-        text = render.render(exhibit.part.lines, characters)[0]
-        if len(text) > 1.1 * characters:
-            raise SubmissionError("the trajectory has more steps than the model's context can list")
-    else:
-        text = clip(exhibit.text, characters)
-    note = (
-        f"cut from {len(exhibit.text):,} to {characters:,} characters, to fit the model's context"
-    )
-    return replace(exhibit, text=text, status="cut", note=note)

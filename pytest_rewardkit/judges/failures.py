@@ -9,9 +9,12 @@ from pytest_rewardkit.judges.speaker import BatchTooLarge, Transient, Unusable
 
 # litellm's classes and status codes differ between providers, so the words count too.
 _OVERFLOW = re.compile(
-    r"context.(window|length|size)|(prompt|input) is too long|too many (input )?tokens"
+    r"context.(window|length|size|limit)|(prompt|input) is too long|too many (input )?tokens"
     r"|(request|entity|payload).too.large",
     re.I,
+)
+_STATED_CONTEXT = re.compile(
+    r"(?:context (?:length|size)(?: is| of)?|tokens allowed|limit of|tokens >) \(?(\d{3,})", re.I
 )
 _LARGE_SCHEMA = re.compile(r"(schema|grammar).{0,80}too (large|complex|many)", re.I)
 _POLICY = re.compile(
@@ -19,10 +22,16 @@ _POLICY = re.compile(
 )
 _BAD_MEDIA = re.compile(r"image|audio", re.I)
 _BLIND = re.compile(
-    r"(not|n't) support (the )?(image|audio|vision|multi)|only supported by|input is not supported"
-    r"|not a multimodal",
+    r"(not|n't|no endpoints found that) support (the )?(image|audio|vision|multi)"
+    r"|(image|audio)\w* (input |content )?(is|are) (only|not) supported|not a multimodal"
+    r"|unknown variant .(image_url|input_audio)|expected to be either text or image",
     re.I,
 )
+_NOT_TAKEN = re.compile(r"not supported|unsupported|n(o|')t support|unavailable|unrecognized", re.I)
+_OPTIONAL = {
+    "response_format": re.compile(r"response.format|json_schema|structured.output", re.I),
+    "reasoning_effort": re.compile(r"(argument supplied|parameter): .?reasoning.effort", re.I),
+}
 _NO_KEY = re.compile(r"api.?key|credentials", re.I)
 _NO_MODEL = re.compile(r"Provider NOT provided|not a valid model|model identifier is invalid", re.I)
 _UNPARSED = re.compile(
@@ -36,7 +45,7 @@ _UNPARSED = re.compile(
 def classified(error: Exception, model: str, *, has_media: bool, variable: str = "") -> Exception:
     """`has_media`: of the submission. `variable` held the credential, if not the usual one."""
     litellm, status = client.litellm(), getattr(error, "status_code", 500)
-    words = str(error).split("Traceback")[0].strip()
+    words = _words(error)
     said = f"{model}: {words}"
     if status in (200, 422, 500) and _UNPARSED.search(words):
         return InvalidAnswer(said)  # first, since it quotes a reply that could say anything
@@ -50,17 +59,39 @@ def classified(error: Exception, model: str, *, has_media: bool, variable: str =
         return Unusable(f"{said} ({'Set' if missing else 'Check'} {names or 'the API key'})")
     if status == 404 or _NO_MODEL.search(words):
         return Unusable(f"unknown model {said} (Check [judge].judge and REWARDKIT_JUDGE)")
-    if status == 402 or getattr(error, "code", None) == "insufficient_quota":
+    if status == 402 or "insufficient_quota" in str(getattr(error, "body", "")):
         return Unusable(said)
     if status in (400, 422):
         if _LARGE_SCHEMA.search(words):
             return BatchTooLarge(said)
         about_media = _BAD_MEDIA.search(words.replace(model.rpartition("/")[2], ""))
-        if has_media and about_media and not _BLIND.search(words):
+        if has_media and about_media:
             return SubmissionError(f"the provider rejected the submission's media: {said}")
     if status in (408, 409, 429) or status >= 500:
         return Transient(said, getattr(error, "litellm_response_headers", None))
     return GraderError(said)
+
+
+def _words(error: Exception) -> str:
+    return str(error).split("Traceback")[0].strip()
+
+
+def takes_no_media(error: Exception) -> bool:
+    """The model takes no such medium at all, as opposed to rejecting this one."""
+    return not may_be_billed(error) and bool(_BLIND.search(_words(error)))
+
+
+def refused_parameter(error: Exception) -> str:
+    """The parameter that the provider does not take, if a call can do without it."""
+    words = _words(error)
+    if getattr(error, "status_code", None) in (400, 422) and _NOT_TAKEN.search(words):
+        return next((name for name, named in _OPTIONAL.items() if named.search(words)), "")
+    return ""
+
+
+def stated_context(error: Exception) -> int | None:
+    found = _STATED_CONTEXT.search(_words(error))
+    return int(found[1]) if found else None
 
 
 def overflows(error: Exception) -> bool:

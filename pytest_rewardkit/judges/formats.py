@@ -16,7 +16,7 @@ _ACCEPTED_IMAGES = {
     "WEBP": "image/webp",
 }
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
-_MARKUP = (".html", ".htm", ".eml")
+_MARKUP = (".html", ".htm", ".eml")  # readable without markitdown too
 _CONVERTERS = {
     ".pdf": "PdfConverter",
     ".docx": "DocxConverter",
@@ -66,12 +66,15 @@ def image_url(path: str, content: bytes) -> str:
     small = len(content) <= _MAX_IMAGE_BYTES and max(image.size) <= _MAX_SIDE
     if small and image.format in _ACCEPTED_IMAGES and not getattr(image, "is_animated", False):
         return data_url(_ACCEPTED_IMAGES[image.format], content)
+    from PIL import ImageOps
+
     try:
+        image = ImageOps.exif_transpose(image)
         if image.mode.startswith("I;16"):
             image = image.convert("I").point(lambda value: value / 256)
         image = image.convert("RGBA")
-    except ValueError as error:
-        raise SubmissionError(f"the image cannot be shown: {error}") from None
+    except Exception as error:  # its metadata may be corrupt too
+        raise SubmissionError(f"the image cannot be shown: {describe(error)}") from None
     image.thumbnail((_MAX_SIDE, _MAX_SIDE))
     image.save(encoded := io.BytesIO(), "PNG")
     if encoded.tell() <= _MAX_IMAGE_BYTES:
@@ -82,19 +85,35 @@ def image_url(path: str, content: bytes) -> str:
 
 def document_text(path: str, content: bytes) -> str:
     suffix = _suffix(path)
+    if suffix == ".eml":
+        return _mail_text(content)
     if suffix in _MARKUP and not find_spec("markitdown"):
         return decode(content)
     require_extra("markitdown", "documents", f"showing {path} to a judge")
     from markitdown import MissingDependencyException, StreamInfo, converters
 
     # The converter for the suffix, not markitdown's guess: that reads a corrupt file as plain text.
-    converter = getattr(converters, _CONVERTERS.get(suffix, "EmailConverter"), None)
-    if converter is None:
-        return decode(content)
+    converter = getattr(converters, _CONVERTERS[suffix])
     try:
         text: str = converter().convert(io.BytesIO(content), StreamInfo(extension=suffix)).markdown
     except MissingDependencyException:
         raise missing_extra("documents", f"showing {path} to a judge") from None
     except Exception as error:  # converters raise all sorts
         raise SubmissionError(f"the document is corrupt: {describe(error)[:300]}") from None
+    if not text.strip():
+        raise SubmissionError("the document holds no text")
     return text
+
+
+def _mail_text(content: bytes) -> str:
+    """markitdown reads only Outlook's mail."""
+    import email.policy
+
+    try:
+        mail = email.message_from_bytes(content, policy=email.policy.default)
+        body = mail.get_body(("plain", "html"))
+        lines = [f"{name}: {value}" for name, value in mail.items()]
+        lines += [f"Attachment: {part.get_filename()}" for part in mail.iter_attachments()]
+        return "\n".join([*lines, "", body.get_content() if body else ""])
+    except Exception as error:
+        raise SubmissionError(f"the mail is corrupt: {describe(error)[:300]}") from None

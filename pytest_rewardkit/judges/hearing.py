@@ -11,6 +11,7 @@ from pytest_rewardkit.errors import GraderError, SubmissionError, describe
 from pytest_rewardkit.judges import cache, credentials, prompt, usage, votes
 from pytest_rewardkit.judges.evidence import Evidence
 from pytest_rewardkit.judges.exhibits import Exhibit
+from pytest_rewardkit.judges.limits import NotAsked
 from pytest_rewardkit.judges.models import AgentJudge, JevJudge, Panel, Verdicts
 from pytest_rewardkit.judges.questions import Answer, InvalidAnswer, Question, questions
 from pytest_rewardkit.judges.retries import Caller
@@ -43,13 +44,14 @@ async def hear(
     if court.settings.perturbation == "order":
         panel = msgspec.structs.replace(panel, criteria=dict(reversed(panel.criteria.items())))
     speaker = speaker_for(panel, evidence, court)
-    return await _Hearing(speaker, Caller(speaker)).verdicts()
+    return await _Hearing(speaker, Caller(speaker), speaker.endpoint()).verdicts()
 
 
 @dataclass
 class _Hearing:
     speaker: Speaker
     caller: Caller
+    endpoint: dict[str, str]
     replies: dict[tuple[str, int], str] = field(default_factory=dict)
     listings: dict[str, cache.Listing] = field(default_factory=dict)  # by key
     latest: dict[tuple[str, ...], tuple[object, str]] = field(default_factory=dict)  # by files
@@ -120,8 +122,8 @@ class _Hearing:
         except Exception as error:
             if isinstance(error, Unusable):
                 self.hopeless = str(error)
-            fault = SubmissionError if isinstance(error, SubmissionError) else GraderError
-            cause = fault(self._safe(error))
+            kinds = (kind for kind in (SubmissionError, NotAsked) if isinstance(error, kind))
+            cause = next(kinds, GraderError)(self._safe(error))
         return {criterion.name or "": cause for criterion in question.criteria}
 
     def _safe(self, error: Exception) -> str:
@@ -139,7 +141,7 @@ class _Hearing:
             self.cached += 1
             self._recall(entry.listing)
         elif settings.replay:
-            raise GraderError(f"--reward-replay: no cached verdict for {question.label}")
+            raise NotAsked(f"--reward-replay: {settings.cache} has no verdict on this evidence")
         else:
             entry = await self._live(question)
             self._store(key, entry)
@@ -185,12 +187,15 @@ class _Hearing:
     def _key(self, question: Question, sample: int) -> str:
         speaker, settings = self.speaker, self.speaker.court.settings
         judge, evidence = speaker.panel.judge, speaker.evidence.get(question.files)
-        return cache.key_of(
+        key = cache.key_of(
             [speaker.panel.kind, judge.model, judge.reasoning_effort, speaker.identity(question)],
             [prompt.LAYOUT_VERSION, prompt.template_and_task(question, speaker.panel.template)],
             [question.schema, evidence and evidence.digest],
             [sample, settings.repeat, settings.perturbation],
         )
+        if settings.cache and settings.replay and not self.endpoint:
+            return cache.at_only_endpoint(settings.cache, key)
+        return cache.at_endpoint(key, self.endpoint)
 
     async def _live(self, question: Question) -> cache.Entry:
         speaker = self.speaker

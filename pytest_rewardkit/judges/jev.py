@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from pytest_rewardkit.errors import GraderError
-from pytest_rewardkit.judges import exhibits, prompt, usage
+from pytest_rewardkit.judges import fitting, usage
 from pytest_rewardkit.judges.evidence import Evidence
-from pytest_rewardkit.judges.exhibits import Exhibit
+from pytest_rewardkit.judges.fitting import Showing
 from pytest_rewardkit.judges.models import Panel
 from pytest_rewardkit.judges.questions import Answer, InvalidAnswer, Question
 from pytest_rewardkit.judges.scales import Rubric
-from pytest_rewardkit.judges.speaker import Court, Speaker, Transient, Unusable
+from pytest_rewardkit.judges.speaker import Adjusted, Court, Speaker, Transient, Unusable
 
 _CONTEXT_TOKENS = 30_000  # the smallest that is listed for it is 32,000
 _BYTES_A_TOKEN = 3
@@ -23,8 +23,7 @@ class JevSpeaker(Speaker):
         self, panel: Panel, evidence: Mapping[tuple[str, ...], Evidence], court: Court
     ) -> None:
         super().__init__(panel, evidence, court)
-        self._fitted: dict[tuple[str, ...], list[Exhibit]] = {}
-        self._records: dict[tuple[str, ...], list[dict[str, Any]]] = {}
+        self._showings: dict[tuple[str, ...], Showing] = {}
 
     async def prepare(self, question: Question) -> None:
         import typesafe_sdk  # noqa: F401
@@ -34,19 +33,15 @@ class JevSpeaker(Speaker):
                 "--reward-budget cannot be kept: JEV reports no cost. Use --reward-max-calls"
             )
         files = question.files
-        if not self._fitted:
+        if not self._showings:
             self.court.converter.start(self.evidence.values())
-        if files not in self._fitted:
-            whole = await self.court.converter.exhibits(self.evidence[files])
-            self._fitted[files] = fitted = exhibits.fit(
-                exhibits.without(whole, "image", "JEV takes only text"),
-                _CONTEXT_TOKENS,
-                lambda text: len(text.encode(errors="replace")) / _BYTES_A_TOKEN,
-            )
-            self._records[files] = [found.record(self.court.secrets) for found in fitted]
+        whole = await self.court.converter.exhibits(self.evidence[files])
+        if files not in self._showings:
+            whole = fitting.without(whole, "image", "JEV takes only text")
+            self._showings[files] = Showing(whole, _CONTEXT_TOKENS, _tokens, self.court)
 
     def seen(self, question: Question) -> list[dict[str, Any]]:
-        return self._records[question.files]
+        return self._showings[question.files].records
 
     def turn(self, question: Question) -> contextlib.AbstractAsyncContextManager[None]:
         return self.court.limits.llm.taken()
@@ -54,9 +49,8 @@ class JevSpeaker(Speaker):
     async def ask(self, question: Question, correction: str) -> str:
         import typesafe_sdk as sdk
 
-        blocks = prompt.evidence_blocks(
-            self._fitted[question.files], self.court.settings.perturbation
-        )
+        showing = self._showings[question.files]
+        blocks = showing.blocks
         asked = {
             key: sdk.Score(
                 instructions=found.description, criteria=list(found.output_format.levels)
@@ -79,7 +73,11 @@ class JevSpeaker(Speaker):
                     "".join(block["text"] for block in blocks), asked
                 )
         except sdk.TypeSafeError as error:
-            raise _classified(error) from None
+            if getattr(error, "status", None) != 413:
+                raise _classified(error) from None
+            if blocks is showing.blocks:
+                showing.shrink(None)
+            raise Adjusted("the evidence is too long for JEV") from None
         tokens = {
             name: getattr(response.usage, name, 0) for name in ("input_tokens", "output_tokens")
         }
@@ -103,6 +101,10 @@ class JevSpeaker(Speaker):
                 native, value, confidence=answer.get("confidence")
             )
         return answers
+
+
+def _tokens(text: str) -> float:
+    return len(text.encode(errors="replace")) / _BYTES_A_TOKEN
 
 
 def _classified(error: Exception) -> Exception:

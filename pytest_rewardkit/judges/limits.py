@@ -18,8 +18,8 @@ from pytest_rewardkit.settings import Settings
 _POLL_SECONDS = 0.02
 
 
-class UsedUp(GraderError):
-    """The call was not made."""
+class NotAsked(GraderError):
+    """The call was not made. Unlike a failed sample, this is never outvoted."""
 
 
 class Slots:
@@ -93,7 +93,7 @@ class Limits:
     def _admit(self, ticket: str, at_most: float | None) -> Charge | None:
         with self._account() as account:
             if self._max_calls is not None and account["calls"] >= self._max_calls:
-                raise UsedUp(f"--reward-max-calls={self._max_calls} is used up")
+                raise NotAsked(f"--reward-max-calls={self._max_calls} is used up")
             needed = 0.0
             if self._budget is not None:
                 for lost in [
@@ -103,7 +103,7 @@ class Limits:
                 left = self._budget - account["spent"]
                 needed = left if at_most is None else at_most
                 if needed > left or (at_most is None and left <= 0):
-                    raise UsedUp(
+                    raise NotAsked(
                         f"--reward-budget={self._budget:g} would be passed: "
                         f"${account['spent']:.4f} is spent, and the next call could cost "
                         f"${max(needed, 0):.4f} or more"

@@ -5,37 +5,24 @@ import contextlib
 import json
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_rewardkit.errors import GraderError, SubmissionError
-from pytest_rewardkit.judges import client, credentials, exhibits, failures, formats, prompt, usage
+from pytest_rewardkit.errors import SubmissionError
+from pytest_rewardkit.judges import client, credentials, failures, fitting, formats, prompt, usage
 from pytest_rewardkit.judges.evidence import Evidence
-from pytest_rewardkit.judges.exhibits import Exhibit
+from pytest_rewardkit.judges.fitting import Showing
 from pytest_rewardkit.judges.models import Panel
 from pytest_rewardkit.judges.questions import InvalidAnswer, Question, is_claude, questions
-from pytest_rewardkit.judges.speaker import Court, Overflow, Speaker, Unusable
+from pytest_rewardkit.judges.speaker import Adjusted, Court, Speaker, Unusable
 
-_SHRINK, _SMALLEST_CONTEXT = 0.5, 300
+_USED_CONTEXT = 0.85  # the rest is for the reply, and for another tokenizer
 _CACHEABLE_CHARACTERS = 4000  # providers cache no prefix under about 1,024 tokens
 _LEAD_SECONDS, _LEAD_CHARACTERS_A_SECOND = 5, 40_000
 _OUTPUT_TOKENS, _OUTPUT_TOKENS_A_CRITERION = 4096, 400
 _THINKING_TOKENS = {"high": 8192, "xhigh": 16384, "max": 32768}
 _SUBSCRIPTION = "CLAUDE_CODE_OAUTH_TOKEN"
 _INPUT_MARGIN = 1.6  # for another tokenizer, and for the price of writing to a cache
-_AS_LONG_AS_MEDIA = "x " * exhibits.MEDIA_TOKENS
-
-
-@dataclass
-class _Prefix:
-    """The evidence of one list of files, as it is sent."""
-
-    whole: list[Exhibit]
-    tokens: float
-    fitted: list[Exhibit] = field(default_factory=list)
-    blocks: list[prompt.Block] = field(default_factory=list)
-    records: list[dict[str, Any]] = field(default_factory=list)
-    characters: int = 0
+_AS_LONG_AS_MEDIA = "x " * fitting.MEDIA_TOKENS
 
 
 class LLMSpeaker(Speaker):
@@ -49,8 +36,9 @@ class LLMSpeaker(Speaker):
         for question in questions(panel):
             self._questions.setdefault(question.files, []).append(question)
             self._sharers[self._lead_of(question)] += panel.judge.samples
-        self._prefixes: dict[tuple[str, ...], asyncio.Future[_Prefix]] = {}
+        self._showings: dict[tuple[str, ...], asyncio.Future[Showing]] = {}
         self._leads: dict[object, asyncio.Event] = {}
+        self._refused: set[str] = set()  # optional parameters that the provider does not take
 
     def _lead_of(self, question: Question) -> object:
         """Equal for calls that begin alike. Providers put the schema first, and then a template."""
@@ -58,53 +46,45 @@ class LLMSpeaker(Speaker):
         return question.files, json.dumps(question.schema), *names
 
     async def prepare(self, question: Question) -> None:
-        if not self._prefixes:
+        if not self._showings:
             self.court.converter.start(self.evidence.values())
-        if question.files not in self._prefixes:
-            self._prefixes[question.files] = asyncio.ensure_future(self._prefix(question.files))
-        await self._prefixes[question.files]
+        if question.files not in self._showings:
+            self._showings[question.files] = asyncio.ensure_future(self._show(question.files))
+        await self._showings[question.files]
 
-    async def _prefix(self, files: tuple[str, ...]) -> _Prefix:
+    async def _show(self, files: tuple[str, ...]) -> Showing:
         model = client.describe_model(self._model)
         shown = await self.court.converter.exhibits(self.evidence[files])
         if not model.sees:
-            if any(map(formats.is_image, files)):
-                raise Unusable(f"judge.files names an image, and {self._model} takes none")
-            shown = exhibits.without(shown, "image", f"{self._model} takes no images")
+            self._require_no_named_image(files)
+            shown = fitting.without(shown, "image", f"{self._model} takes no image")
         if not model.hears:
-            shown = exhibits.without(shown, "audio", f"{self._model} takes no audio")
-        effort, settings = self.panel.judge.reasoning_effort, self.court.settings
-        overridden = settings.judge or settings.effort
-        if model.listed and not model.reasons and effort not in (None, "medium") and not overridden:
+            shown = fitting.without(shown, "audio", f"{self._model} takes no audio")
+        if model.listed_as and not model.reasons:
+            self._effort_is_idle()
+        return Showing(shown, self._room(files, model.context), client.count_tokens, self.court)
+
+    def _require_no_named_image(self, files: tuple[str, ...]) -> None:
+        """One that the submission merely left in a folder must not make a grader error."""
+        if any(map(formats.is_image, [*files, self.panel.judge.reference or ""])):
+            raise Unusable(f"the judge file names an image, and {self._model} takes none")
+
+    def _effort_is_idle(self) -> None:
+        settings = self.court.settings
+        chosen = self.panel.judge.reasoning_effort not in (None, "medium")
+        if chosen and not (settings.judge or settings.effort):
             self.warnings.append(f"judge.reasoning_effort has no effect with {self._model}")
+
+    def _room(self, files: tuple[str, ...], context: int) -> float:
+        """The tokens that are left for evidence."""
         longest = max(
-            sum(map(len, prompt.template_and_task(question, self.panel.template)))
+            len("".join(prompt.template_and_task(question, self.panel.template)).encode())
             for question in self._questions[files]
         )
-        prefix = _Prefix(shown, model.context * 0.85 - longest / 2)
-        self._fit(prefix)
-        return prefix
-
-    def _fit(self, prefix: _Prefix) -> None:
-        prefix.fitted = fitted = exhibits.fit(prefix.whole, prefix.tokens, client.count_tokens)
-        prefix.blocks = prompt.evidence_blocks(fitted, self.court.settings.perturbation)
-        prefix.records = [found.record(self.court.secrets) for found in fitted]
-        prefix.characters = sum(
-            len(found.text) + _CACHEABLE_CHARACTERS * bool(found.url) for found in fitted
-        )
-
-    def _shrink(self, prefix: _Prefix) -> None:
-        size = sum(
-            client.count_tokens(found.text) + exhibits.MEDIA_TOKENS * bool(found.url)
-            for found in prefix.fitted
-        )
-        prefix.tokens = min(prefix.tokens, size) * _SHRINK
-        if prefix.tokens < _SMALLEST_CONTEXT:
-            raise GraderError(f"the prompt does not fit the context of {self._model}")
-        self._fit(prefix)
+        return context * _USED_CONTEXT - longest / 3 - prompt.FENCE_TOKENS
 
     def seen(self, question: Question) -> list[dict[str, Any]]:
-        return self._prefixes[question.files].result().records
+        return self._showings[question.files].result().records
 
     def _shares_prefix(self, question: Question) -> bool:
         return self._sharers[self._lead_of(question)] > 1
@@ -112,7 +92,7 @@ class LLMSpeaker(Speaker):
     @contextlib.asynccontextmanager
     async def turn(self, question: Question) -> AsyncIterator[None]:
         """A provider's cache is filled once it begins to answer, so one call goes ahead."""
-        size = self._prefixes[question.files].result().characters
+        size = self._showings[question.files].result().characters
         ours = asyncio.Event()
         if size >= _CACHEABLE_CHARACTERS and self._shares_prefix(question):
             lead = self._leads.setdefault(self._lead_of(question), ours)
@@ -129,28 +109,52 @@ class LLMSpeaker(Speaker):
                 ours.set()
 
     async def ask(self, question: Question, correction: str) -> str:
-        prefix = self._prefixes[question.files].result()
-        sent = prefix.blocks
+        sent = self._showings[question.files].result().blocks
         request = self._request(question, sent, correction)
         async with self.court.limits.call(self._most_it_costs(question, request)) as charge:
+            used = usage.of_call(self._model, None, estimated=True)  # unless a reply says more
             try:
                 response = await client.litellm().acompletion(**request)
+                used = self._usage(response)
             except Exception as error:
                 if not failures.may_be_billed(error):
-                    charge.usd = 0
-                if failures.overflows(error):
-                    if sent is prefix.blocks:  # else another call has cut it meanwhile
-                        self._shrink(prefix)
-                    raise Overflow(f"the prompt is too long for {self._model}") from None
-                raise failures.classified(
-                    error,
-                    self._model,
-                    has_media=any(one.url and not one.part.reference for one in prefix.fitted),
-                    variable=_SUBSCRIPTION if "api_key" in request else "",
-                ) from None
-            self.usage.append(used := self._usage(response))
-            charge.usd = used.get("cost_usd", charge.usd)
+                    used = {}
+                raise self._next_step(error, question, request, sent) from None
+            finally:
+                self.usage.append(used)
+                charge.usd = used.get("cost_usd", charge.usd) if used else 0
         return _text_of(response)
+
+    def _next_step(
+        self, error: Exception, question: Question, request: dict[str, Any], sent: object
+    ) -> Exception:
+        """Change the request if that can help, or else say whose fault `error` is."""
+        showing = self._showings[question.files].result()
+        is_current = sent is showing.blocks  # else another call has changed it meanwhile
+        if failures.overflows(error):
+            if is_current:
+                context = failures.stated_context(error)
+                showing.shrink(context and self._room(question.files, context))
+            return Adjusted(f"the prompt is too long for {self._model}")
+        kinds = showing.media() | showing.media(references=True)
+        if failures.takes_no_media(error) and (kinds or not is_current):
+            kind = "audio" if "audio" in kinds else "image"
+            if is_current:
+                if kind == "image":
+                    self._require_no_named_image(question.files)
+                showing.leave_out(kind, f"{self._model} takes no {kind}")
+            return Adjusted(f"{self._model} takes no {kind}")
+        if (parameter := failures.refused_parameter(error)) in request:
+            self._refused.add(parameter)
+            if parameter == "reasoning_effort":
+                self._effort_is_idle()
+            return Adjusted(f"{self._model} takes no {parameter}")
+        return failures.classified(
+            error,
+            self._model,
+            has_media=bool(showing.media()),
+            variable=_SUBSCRIPTION if "api_key" in request else "",
+        )
 
     def _request(
         self, question: Question, blocks: list[prompt.Block], correction: str
@@ -179,7 +183,7 @@ class LLMSpeaker(Speaker):
         token = credentials.subscription(_SUBSCRIPTION, "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
         if token and self._model.startswith(("anthropic/", "claude")):
             request["api_key"] = token
-        return request
+        return {name: value for name, value in request.items() if name not in self._refused}
 
     def _most_it_costs(self, question: Question, request: dict[str, Any]) -> float:
         """Under a budget, cap the reply's length, or there is no most."""
@@ -205,12 +209,16 @@ class LLMSpeaker(Speaker):
     def _usage(self, response: Any) -> usage.Usage:
         counts = getattr(response, "usage", None)
         cached = getattr(counts, "prompt_tokens_details", None)
-        listed = client.describe_model(self._model).listed
+        tokens = getattr(counts, "prompt_tokens", 0)
+        cost = getattr(counts, "cost", None)  # OpenRouter states it
+        if (estimated := not isinstance(cost, int | float)) and tokens:
+            listed = client.describe_model(self._model).listed_as == self._model
+            cost = response._hidden_params.get("response_cost") if listed else None
         return usage.of_call(
             self._model,
-            response._hidden_params.get("response_cost") if listed else None,
-            estimated=True,
-            input_tokens=getattr(counts, "prompt_tokens", 0),
+            cost,
+            estimated=estimated,
+            input_tokens=tokens,
             output_tokens=getattr(counts, "completion_tokens", 0),
             cache_read_input_tokens=getattr(cached, "cached_tokens", 0),
             cache_creation_input_tokens=getattr(cached, "cache_creation_tokens", 0),

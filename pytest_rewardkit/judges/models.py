@@ -1,11 +1,13 @@
 """What a judge is asked, and who asks."""
 
+import os
 import re
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec.structs import force_setattr
 
+from pytest_rewardkit.errors import ConfigError
 from pytest_rewardkit.judges.scales import Binary, OutputFormat
 from pytest_rewardkit.scoring.rules import Rule
 from pytest_rewardkit.scoring.score import Score
@@ -16,12 +18,30 @@ GUARD = "guard"
 
 Mode = Literal["batched", "individual"]
 Guard = Literal["off", "flag", "penalize"]
+Transport = Literal["stdio", "sse", "streamable-http", "http"]
 Samples = Annotated[int, msgspec.Meta(ge=1, le=100)]
+Texts = tuple[str, ...]
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 
 
 def slug(description: str) -> str:
     return re.sub(r"[^a-z0-9]+", "_", description[:40].lower()).strip("_")
+
+
+def _normalize(struct: msgspec.Struct, **types: Any) -> None:
+    """The Python API's callers pass lists and paths, and nothing has checked their values."""
+    for name, kind in types.items():
+        given = getattr(struct, name)
+        if isinstance(given, list | tuple):
+            given = list(map(_plain, given))
+        try:
+            force_setattr(struct, name, msgspec.convert(_plain(given), kind))
+        except msgspec.ValidationError as error:
+            raise ConfigError(f"{name}: {error}") from None
+
+
+def _plain(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 class Criterion(msgspec.Struct, kw_only=True, frozen=True):
@@ -34,24 +54,26 @@ class Criterion(msgspec.Struct, kw_only=True, frozen=True):
     optional: bool = False
 
     def __post_init__(self) -> None:
+        _normalize(self, files=Texts)
         if self.name is None:
             force_setattr(self, "name", slug(self.description) or None)
 
 
 class MCPServerConfig(Table, kw_only=True, frozen=True):
     name: str
-    transport: Literal["stdio", "sse", "streamable-http", "http"] = "sse"
+    transport: Transport = "sse"
     url: str | None = None
     command: str | None = None
     args: tuple[str, ...] = ()
     allowed_tools: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        _normalize(self, transport=Transport, args=Texts, allowed_tools=Texts)
         if self.transport == "http":
             force_setattr(self, "transport", "streamable-http")
         needed = "command" if self.transport == "stdio" else "url"
         if not getattr(self, needed):
-            raise ValueError(f'transport = "{self.transport}" needs {needed}')
+            raise ConfigError(f'transport = "{self.transport}" needs {needed}')
 
     def allowed_tool_names(self) -> tuple[str, ...]:
         prefix = f"mcp__{self.name}"
@@ -69,8 +91,10 @@ class _Judge(msgspec.Struct, kw_only=True, frozen=True):
     guard: Guard = "off"
 
     def __post_init__(self) -> None:
-        if self.samples < 1:
-            raise ValueError("samples must be at least 1")
+        _normalize(self, mode=Mode, guard=Guard, samples=Samples, files=Texts)
+        _normalize(self, reference=str | None, atif_trajectory=str | None)
+        if not self.timeout > 0:
+            raise ConfigError(f"timeout must be above 0, not {self.timeout}")
 
 
 class LLMJudge(_Judge, kw_only=True, frozen=True):
@@ -89,6 +113,10 @@ class AgentJudge(_Judge, kw_only=True, frozen=True):
     cwd: str | None = None
     isolated: bool = True
     mcp_servers: tuple[MCPServerConfig, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _normalize(self, cwd=str | None, mcp_servers=tuple[MCPServerConfig, ...])
 
 
 Judge = LLMJudge | AgentJudge | JevJudge

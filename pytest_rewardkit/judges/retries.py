@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from pytest_rewardkit.errors import GraderError
 from pytest_rewardkit.judges import prompt
-from pytest_rewardkit.judges.limits import UsedUp
+from pytest_rewardkit.judges.limits import NotAsked
 from pytest_rewardkit.judges.questions import MAX_ANSWERS, MAX_FAILURES, InvalidAnswer, Question
-from pytest_rewardkit.judges.speaker import Overflow, Speaker, Transient, Unusable
+from pytest_rewardkit.judges.speaker import Adjusted, Speaker, Transient, Unusable
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30
 _OUTAGE = 16  # this many questions in a row out of retries, and the rest are not tried
@@ -33,7 +33,7 @@ class Caller:
                         correction = prompt.correction(last)
                     except Transient as error:
                         failures, last = failures + 1, str(error)
-                        if failures < MAX_FAILURES and not isinstance(error, Overflow):
+                        if failures < MAX_FAILURES and not isinstance(error, Adjusted):
                             await _pause(error, failures, limit)
             cause = f"no valid verdict in {invalid + failures} attempts: {last}"
         except TimeoutError:
@@ -45,7 +45,7 @@ class Caller:
         self.calls += 1
         try:
             reply = await self.speaker.ask(question, correction)
-        except UsedUp:
+        except NotAsked:
             self.calls -= 1
             raise
         self.speaker.read(question, reply)

@@ -4,7 +4,9 @@ import math
 from typing import Any, Protocol
 
 import msgspec
+from msgspec.structs import force_setattr
 
+from pytest_rewardkit.errors import ConfigError
 from pytest_rewardkit.scoring.aggregate import exact
 from pytest_rewardkit.scoring.tables import require_finite
 
@@ -49,7 +51,7 @@ class Likert(msgspec.Struct, kw_only=True, frozen=True):
 
     def __post_init__(self) -> None:
         if self.points < 2:
-            raise ValueError(f"points must be at least 2, not {self.points}")
+            raise ConfigError(f"points must be at least 2, not {self.points}")
 
     def normalize(self, raw: Raw) -> float:
         return _on_scale(raw, 1, self.points, whole=True)
@@ -68,7 +70,7 @@ class Numeric(msgspec.Struct, kw_only=True, frozen=True):
     def __post_init__(self) -> None:
         require_finite(min=self.min, max=self.max)
         if self.max <= self.min:
-            raise ValueError(f"max ({self.max:g}) must be above min ({self.min:g})")
+            raise ConfigError(f"max ({self.max:g}) must be above min ({self.min:g})")
 
     def normalize(self, raw: Raw) -> float:
         return _on_scale(raw, self.min, self.max, whole=False)
@@ -84,8 +86,9 @@ class Rubric(msgspec.Struct, kw_only=True, frozen=True):
     levels: tuple[str, ...]
 
     def __post_init__(self) -> None:
+        force_setattr(self, "levels", tuple(self.levels))
         if not 2 <= len(self.levels) <= 10:
-            raise ValueError(f"levels must have 2 to 10 entries, not {len(self.levels)}")
+            raise ConfigError(f"levels must have 2 to 10 entries, not {len(self.levels)}")
 
     def normalize(self, raw: Raw) -> float:
         return _on_scale(raw, 0, len(self.levels) - 1, whole=True)

@@ -16,7 +16,8 @@ from pytest_rewardkit.judges.questions import Answer, Question
 from pytest_rewardkit.judges.usage import Usage
 from pytest_rewardkit.settings import Settings
 
-_ENDPOINT = re.compile(r"\w+_(API_BASE|BASE_URL|API_VERSION|DEFAULT_MODEL)|(ANTHROPIC|FX)_MODEL")
+_ENDPOINT = re.compile(r"\w+_(API_BASE|BASE_URL|API_VERSION|RUNTIME_ENDPOINT)")
+_DEFAULT_MODELS = ("ANTHROPIC_MODEL", "FX_MODEL", "TYPESAFE_DEFAULT_MODEL")
 
 
 class Transient(Exception):
@@ -27,8 +28,8 @@ class Transient(Exception):
         self.retry_after = _retry_after(headers or {})
 
 
-class Overflow(Transient):
-    """The prompt was too long, and has been cut. The next try needs no pause."""
+class Adjusted(Transient):
+    """The request has been changed to what the provider takes. The next try needs no pause."""
 
 
 class Unusable(Exception):
@@ -43,7 +44,10 @@ def _retry_after(headers: Mapping[str, str]) -> float:
     import email.utils
     import time
 
-    value = {name.lower(): value for name, value in headers.items()}.get("retry-after", "")
+    named = {name.lower(): value for name, value in headers.items()}
+    value = named.get("retry-after", "")
+    with contextlib.suppress(ValueError):
+        return float(named.get("retry-after-ms", "")) / 1000
     with contextlib.suppress(ValueError):
         return float(value)
     with contextlib.suppress(ValueError):
@@ -77,10 +81,17 @@ class Speaker(ABC):
 
     def identity(self, question: Question) -> object:
         """What can change a verdict, beside the words of the question. It must be cheap."""
-        provider = (self.panel.judge.model or "").partition("/")[0].upper()
-        endpoints = {name: value for name, value in os.environ.items() if _ENDPOINT.fullmatch(name)}
-        own = {name: value for name, value in endpoints.items() if name.startswith(provider)}
-        return own if "/" in (self.panel.judge.model or "") else endpoints
+        return self.panel.judge.model or [os.environ.get(name) for name in _DEFAULT_MODELS]
+
+    def endpoint(self) -> dict[str, str]:
+        """The variables that send its calls elsewhere, where a model's name may mean another."""
+        provider = re.match(r"[a-z]+(?=\w*/)", self.panel.judge.model or "")
+        own = {"jev": "TYPESAFE", "llm": provider[0].upper() if provider else ""}
+        return {
+            name: value
+            for name, value in os.environ.items()
+            if _ENDPOINT.fullmatch(name) and value and own.get(self.panel.kind, "") in name
+        }
 
     @abstractmethod
     async def prepare(self, question: Question) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pytest_rewardkit.errors import GraderError
 from pytest_rewardkit.judges.evidence import NO_EVIDENCE
+from pytest_rewardkit.judges.limits import NotAsked
 from pytest_rewardkit.judges.models import GUARD, Panel, Verdicts
 from pytest_rewardkit.judges.questions import Answer
 from pytest_rewardkit.scoring.aggregate import exact
@@ -32,6 +33,9 @@ def _median(planned: Score, cast: Sequence[Vote], *, upper: bool = False) -> Sco
     def value(answer: Answer) -> float:
         return float(1 - exact(answer.value)) if planned.negate else answer.value
 
+    for vote in cast:
+        if isinstance(vote, NotAsked):
+            return planned.failed(vote)
     answers = sorted((vote for vote in cast if isinstance(vote, Answer)), key=value)
     if not answers:
         errors = [vote for vote in cast if isinstance(vote, Exception)]

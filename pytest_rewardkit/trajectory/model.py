@@ -1,5 +1,6 @@
 """A typed ATIF run. Unknown fields are passed over, since newer versions add some."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,12 +23,15 @@ class ContentPart(_Record):
     source: MediaSource | None = None
 
 
-Content = str | list[ContentPart] | None
+Content = str | list[ContentPart] | dict[str, Any] | None
+_Name = str | int | float | None
 
 
 def text_of(content: Content) -> str:
     if content is None or isinstance(content, str):
         return content or ""
+    if isinstance(content, dict):
+        return json.dumps(content, ensure_ascii=False)
     return "\n".join(
         f"[{part.type}: {part.source.path}]" if part.source else part.text or "" for part in content
     )
@@ -35,12 +39,12 @@ def text_of(content: Content) -> str:
 
 class ToolCall(_Record):
     function_name: str
-    tool_call_id: str | None = None
+    tool_call_id: _Name = None
     arguments: Any = None
 
 
 class ObservationResult(_Record):
-    source_call_id: str | None = None
+    source_call_id: _Name = None
     content: Content = None
 
 
@@ -89,7 +93,7 @@ class Step(_Record):
 
 class Agent(_Record):
     name: str | None = None
-    version: str | None = None
+    version: _Name = None
     model_name: str | None = None
 
 
@@ -97,8 +101,8 @@ class Trajectory(_Record):
     """One agent's run. The totals also cover its continuations and sub-agents."""
 
     steps: list[Step]
-    schema_version: str | None = None
-    session_id: str | None = None
+    schema_version: _Name = None
+    session_id: _Name = None
     trajectory_id: str | None = None
     agent: Agent | None = None
     final_metrics: FinalMetrics | None = None
@@ -106,6 +110,7 @@ class Trajectory(_Record):
         default_factory=list, name="subagent_trajectories"
     )
     continuations: list["Trajectory"] = []
+    folder: str = "."  # of its file, from that of the first
 
     def walk(self) -> Iterator["Trajectory"]:
         yield self

@@ -23,10 +23,20 @@ def read(located: Path) -> Trajectory:
     return read_both(located)[0]
 
 
+def read_with_files(located: Path) -> tuple[Trajectory, set[str]]:
+    """The run, and the real paths of all the files that it was read from."""
+    reader = _Reader(places.current(), located.parent)
+    return _read(reader, located)[0], reader.seen
+
+
 def read_both(located: Path) -> tuple[Trajectory, dict[str, Any]]:
     """The run, typed and as plain dicts. Referred files are embedded in both."""
+    return _read(_Reader(places.current(), located.parent), located)
+
+
+def _read(reader: "_Reader", located: Path) -> tuple[Trajectory, dict[str, Any]]:
     try:
-        document = _Reader(places.current(), located.parent).file(located, ())
+        document = reader.file(located, ())
         return msgspec.convert(document, Trajectory, strict=False), document
     except SubmissionError as error:
         cause = str(error)
@@ -35,9 +45,9 @@ def read_both(located: Path) -> tuple[Trajectory, dict[str, Any]]:
     raise SubmissionError(f"no usable trajectory: {cause}. {_HINT}")
 
 
-def inside(folder: Path, reference: str) -> Path:
-    """Where a trajectory's reference leads, which must be inside its own folder."""
-    located = places.current().locate(reference, base=folder)
+def inside(folder: Path, reference: str, below: str) -> Path:
+    """Where a reference in a file of `folder / below` leads, which must be inside `folder`."""
+    located = places.current().locate(reference, base=folder / below)
     with contextlib.suppress(ValueError):  # a character that no path can hold
         if "://" not in reference and within(os.path.realpath(located), os.path.realpath(folder)):
             return located
@@ -47,14 +57,14 @@ def inside(folder: Path, reference: str) -> Path:
 class _Reader:
     def __init__(self, here: Places, folder: Path) -> None:
         self._here, self._folder = here, folder
-        self._seen: set[str] = set()
+        self.seen: set[str] = set()
         self._embedded: set[str] = set()  # by id
 
     def file(self, located: Path, referrers: tuple[str, ...]) -> dict[str, Any]:
         real = os.path.realpath(located)
         if real in referrers:
             raise SubmissionError(f"{located} is part of a cycle of references")
-        self._seen.add(real)
+        self.seen.add(real)
         text = self._here.read(located, MAX_BYTES).decode("utf-8-sig", errors="replace")
         try:
             document = msgspec.json.decode(text)
@@ -84,13 +94,20 @@ class _Reader:
                 raise SubmissionError(f"{file} lacks the sub-agent {wanted!r}")
         continued = document.get("continued_trajectory_ref")
         continuations = self._referred(continued, file, referrers) if continued else []
-        return {**document, "subagent_trajectories": subagents, "continuations": continuations}
+        return {
+            **document,
+            "subagent_trajectories": subagents,
+            "continuations": continuations,
+            "folder": self._below(file),
+        }
+
+    def _below(self, file: Path) -> str:
+        return os.path.relpath(file.parent, self._folder)
 
     def _referred(self, path: str, file: Path, referrers: tuple[str, ...]) -> list[dict[str, Any]]:
-        relative = os.path.join(os.path.relpath(file.parent, self._folder), path)
-        located = inside(self._folder, path if "://" in path else relative)
+        located = inside(self._folder, path, self._below(file))
         real = os.path.realpath(located)
-        counted_already = real in self._seen and real not in referrers
+        counted_already = real in self.seen and real not in referrers
         return [] if counted_already else [self.file(located, referrers)]
 
 

@@ -1,6 +1,7 @@
 """A run as text. Every step is kept; over budget, the longest contents are shortened."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,6 +16,8 @@ Line = tuple[str, str]  # a label, which is never cut, and its content
 
 _CHARACTERS_PER_TOKEN = 4
 _CUT_NOTE = 32  # what `clip` adds
+_LEAST_CONTENT = 200  # of a line, once steps must go
+_STEP, _CALL = "[step ", "  call "
 
 
 def lines(trajectory: Trajectory) -> Iterator[Line]:
@@ -27,12 +30,12 @@ def _entries(trajectory: Trajectory, title: str) -> Iterator[Line]:
     name = trajectory.agent.name if trajectory.agent else None
     yield f"=== {title}: ", name or "unnamed"
     for number, step in enumerate(trajectory.own_steps, 1):
-        yield f"[step {step.step_id or number}, {step.source or 'agent'}] ", step.text
+        yield f"{_STEP}{step.step_id or number}, {step.source or 'agent'}] ", step.text
         if step.reasoning_content:
             yield "  reasoning: ", step.reasoning_content
         for call in step.tool_calls or ():
             arguments = json.dumps(call.arguments, ensure_ascii=False)
-            yield f"  call {call.function_name[:100]}: ", arguments
+            yield f"{_CALL}{call.function_name[:100]}: ", arguments
         for result in step.results:
             yield "  result: ", text_of(result.content)
     for subagent in trajectory.subagents:
@@ -65,6 +68,26 @@ def render(all_lines: Sequence[Line], characters: float = float("inf")) -> tuple
         )
 
     return "\n".join(label + fitted(content) for label, content in all_lines), cap != float("inf")
+
+
+def at_most(all_lines: Sequence[Line], characters: int) -> tuple[str, int]:
+    """The text, and how many steps it lacks: none, unless their labels alone are too long."""
+    if sum(len(label) + 2 for label, _ in all_lines) <= characters:
+        return render(all_lines, characters)[0], 0
+    first, last = (_fitting(ordered, characters / 2) for ordered in (all_lines, all_lines[::-1]))
+    middle = [label for label, _ in all_lines[first : len(all_lines) - last]]
+    steps = sum(label.startswith(_STEP) for label in middle)
+    calls = Counter(label[len(_CALL) : -2] for label in middle if label.startswith(_CALL))
+    gap = f"=== {steps:,} steps are left out. Their calls: {dict(calls.most_common(50))}", ""
+    kept = [*all_lines[:first], gap, *all_lines[len(all_lines) - last :]]
+    return render(kept, characters)[0], steps
+
+
+def _fitting(ordered: Sequence[Line], characters: float) -> int:
+    for count, (label, content) in enumerate(ordered):
+        if (characters := characters - len(label) - 2 - min(len(content), _LEAST_CONTENT)) < 0:
+            return count
+    return len(ordered)
 
 
 def format_trajectory(
