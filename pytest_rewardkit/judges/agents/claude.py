@@ -8,11 +8,14 @@ from typing import Any
 from pytest_rewardkit.judges import credentials, usage
 from pytest_rewardkit.judges.agents.base import AgentAttempt
 from pytest_rewardkit.judges.agents.cli import CliBackend, json_objects, server_environment
+from pytest_rewardkit.judges.agents.programs import Package
 from pytest_rewardkit.judges.models import MCPServerConfig
+from pytest_rewardkit.judges.speaker import Unusable
 
 _TOOLS = ("Read", "Grep", "Glob", "Bash")
 _API_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 _TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
+_OWN_PREFIXES = ("ANTHROPIC_", "AWS_", "AZURE_CLIENT_", "GOOGLE_APPLICATION_")
 _QUIET = (
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
     "CLAUDE_CODE_DISABLE_ATTACHMENTS",  # or `@name` in a criterion inlines that file
@@ -27,20 +30,25 @@ class ClaudeCode(CliBackend):
     name = "claude-code"
     command = "claude"
     keys = f"ANTHROPIC_API_KEY or {_TOKEN}"
-    package = "@anthropic-ai/claude-code"
-    default_version = "2.1.358"
-    install_script = "install.cjs"
+    package = Package("@anthropic-ai/claude-code", "2.1.358", script="install.cjs")
     reasoning_efforts = frozenset({"low", "medium", "high", "xhigh", "max"})
 
     def attempt(self, prompt: str, schema: dict[str, Any], home: Path) -> AgentAttempt:
         code, stdout, stderr = self.execute(
-            self._arguments(schema), home, self._environment(home), prompt
+            self._arguments(schema, home), self._environment(home), prompt
         )
-        result = next(reversed(json_objects(stdout)), None)
+        events = {
+            (event.get("type"), event.get("subtype")): event for event in json_objects(stdout)
+        }
+        result = next((event for (kind, _), event in events.items() if kind == "result"), None)
         if result is None:
-            return AgentAttempt(error=self.failure(stderr or stdout or f"exit code {code}"))
+            return AgentAttempt(error=self.crash(code, stderr))
         attempt = AgentAttempt(usage=_usage(result))
-        if result.get("structured_output") is not None:
+        servers = events.get(("system", "init"), {}).get("mcp_servers", ())
+        # It would go on without them, and judge what it cannot see.
+        if failed := [server["name"] for server in servers if server["status"] != "connected"]:
+            attempt.error = Unusable(f"{self.name}: the MCP server {failed[0]} did not start")
+        elif result.get("structured_output") is not None:
             attempt.output = json.dumps(result["structured_output"], ensure_ascii=False)
         elif (
             result.get("is_error")
@@ -50,27 +58,29 @@ class ClaudeCode(CliBackend):
             attempt.error = self.failure(said, result.get("api_error_status"))
         return attempt
 
-    def _arguments(self, schema: dict[str, Any]) -> list[str]:
+    def _arguments(self, schema: dict[str, Any], home: Path) -> list[str]:
         judge = self.judge
         allowed = [
             *_TOOLS,
             *(name for server in judge.mcp_servers for name in server.allowed_tool_names()),
         ]
-        servers = {server.name: _server(server) for server in judge.mcp_servers}
+        servers = {server.name: _server(server) for server in self.servers()}
+        (config := home / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
         options = {
-            "--output-format": "json",
+            "--output-format": "stream-json",
             "--json-schema": json.dumps(schema),
             "--setting-sources": "",  # no CLAUDE.md, hooks or base URL from the workspace
             "--permission-mode": "dontAsk",
             "--tools": ",".join(_TOOLS),
             "--allowedTools": ",".join(allowed),
-            "--mcp-config": json.dumps({"mcpServers": servers}),
+            "--mcp-config": str(config),
             "--model": judge.model and judge.model.removeprefix("anthropic/"),
             "--effort": judge.reasoning_effort,
             "--max-budget-usd": None if self.budget is None else f"{self.budget:.6f}",
         }
         switches = [
             "-p",
+            "--verbose",
             "--strict-mcp-config",
             "--disable-slash-commands",
             "--no-session-persistence",
@@ -81,14 +91,11 @@ class ClaudeCode(CliBackend):
 
     def _environment(self, home: Path) -> dict[str, str]:
         token = credentials.subscription(_TOKEN, *_API_KEYS)
-        keys = (
-            {_TOKEN: token}
-            if token
-            else {key: os.environ[key] for key in _API_KEYS if key in os.environ}
-        )
+        own = {name for name in _credentials() if name.startswith(_OWN_PREFIXES)} - {_TOKEN}
+        keys = {name: os.environ[name] for name in own.difference(_API_KEYS if token else ())}
         # Its shell reads this before each command.
-        hidden = {*_API_KEYS, _TOKEN, *credentials.variables([self.name])}
-        (prelude := home / "prelude.sh").write_text(f"unset {' '.join(sorted(hidden))}\n")
+        hidden = " ".join(sorted({_TOKEN, *_credentials()}))
+        (prelude := home / "prelude.sh").write_text(f"unset {hidden}\n")
         return {
             **dict.fromkeys(_QUIET, "1"),
             # Left alone, it goes on retrying a 401 for minutes.
@@ -96,12 +103,19 @@ class ClaudeCode(CliBackend):
             "CLAUDE_CONFIG_DIR": str(home / ".claude"),
             "CLAUDE_ENV_FILE": str(prelude),
             **keys,
+            **({_TOKEN: token} if token else {}),
         }
+
+
+def _credentials() -> set[str]:
+    """Those that are set. A cloud's count only when it is told to run there."""
+    return credentials.variables(["claude"]) | ({"ANTHROPIC_CUSTOM_HEADERS"} & os.environ.keys())
 
 
 def _server(server: MCPServerConfig) -> dict[str, Any]:
     if server.transport == "stdio":
-        return {"command": server.command, "args": server.args, "env": server_environment()}
+        environment = dict.fromkeys(_credentials(), "") | server_environment()
+        return {"command": server.command, "args": server.args, "env": environment}
     return {"type": "sse" if server.transport == "sse" else "http", "url": server.url}
 
 

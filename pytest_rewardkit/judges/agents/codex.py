@@ -8,6 +8,7 @@ from typing import Any
 from pytest_rewardkit.judges import credentials, usage
 from pytest_rewardkit.judges.agents.base import AgentAttempt
 from pytest_rewardkit.judges.agents.cli import CliBackend, json_objects, server_environment
+from pytest_rewardkit.judges.agents.programs import Package
 from pytest_rewardkit.judges.models import AgentJudge, MCPServerConfig
 
 _API_KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
@@ -16,8 +17,7 @@ _API_KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
 class Codex(CliBackend):
     name = command = "codex"
     keys = "CODEX_API_KEY, OPENAI_API_KEY or CODEX_AUTH_JSON"
-    package = "@openai/codex"
-    default_version = "0.177.4"
+    package = Package("@openai/codex", "0.177.4")
     reasoning_efforts = frozenset({"none", "minimal", "low", "medium", "high", "xhigh", "max"})
 
     @classmethod
@@ -45,7 +45,7 @@ class Codex(CliBackend):
         # A word after `$` would load the workspace's skill of that name.
         prompt = prompt.replace("$", "$\u200b") if self._has_skills() else prompt
         code, stdout, stderr = self.execute(
-            [*arguments, "--output-schema", str(schema_file), "-"], home, environment, prompt
+            [*arguments, "--output-schema", str(schema_file), "-"], environment, prompt
         )
         events = json_objects(stdout)
         attempt = AgentAttempt(
@@ -55,11 +55,10 @@ class Codex(CliBackend):
         attempt.output = next(
             (item["text"] for item in reversed(items) if item.get("type") == "agent_message"), ""
         )
-        if code:
-            failures = [event["error"] for event in events if event.get("type") == "turn.failed"]
-            attempt.error = self.failure(
-                failures[-1] if failures else stderr or f"exit code {code}"
-            )
+        if failures := [event["error"] for event in events if event.get("type") == "turn.failed"]:
+            attempt.error = self.failure(failures[-1].get("message"))
+        elif code:
+            attempt.error = self.crash(code, stderr)
         return attempt
 
     def _has_skills(self) -> bool:
@@ -81,7 +80,7 @@ class Codex(CliBackend):
             "check_for_update_on_startup": False,
             "analytics.enabled": False,
             "feedback.enabled": False,
-            "mcp_servers": {server.name: _server(server) for server in judge.mcp_servers},
+            "mcp_servers": {server.name: _server(server) for server in self.servers()},
         }
         if judge.model:
             settings["model"] = judge.model.removeprefix("openai/")

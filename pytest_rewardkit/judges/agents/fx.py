@@ -30,7 +30,7 @@ class Fx(CliBackend):
         (config := home / ".fx").mkdir()
         if judge.reasoning_effort:
             (config / "settings.json").write_text(json.dumps({"effort": judge.reasoning_effort}))
-        servers = {server.name: _server(server) for server in judge.mcp_servers}
+        servers = {server.name: _server(server) for server in self.servers()}
         (config / "mcp.json").write_text(json.dumps({"mcp": servers}))
         environment = {key: os.environ[key] for key in _KEYS if key in os.environ}
         environment |= {"FX_AUTO_UPGRADE": "0", "FX_SOUND": "0"} | (
@@ -40,18 +40,13 @@ class Fx(CliBackend):
         (empty := home / "start").mkdir()
         prompt += f"\n\nYour reply must fit this JSON schema: {json.dumps(schema)}"
         arguments = ["--no-additional-dirs", "ask", "--json", "--yolo"]
-        code, stdout, stderr = self.execute(arguments, home, environment, prompt, cwd=empty)
-        result: dict[str, Any] = next(reversed(json_objects(stdout)), {})
-        if code or result.get("exit_code") or result.get("error") or "final_output" not in result:
-            return AgentAttempt(
-                error=self.failure(result.get("error") or stderr or stdout or f"exit code {code}")
-            )
-        spending: dict[str, Any] = next(
-            reversed(
-                json_objects(self.execute(["usage", "--json"], home, environment, cwd=empty)[1])
-            ),
-            {},
-        )
+        code, stdout, stderr = self.execute(arguments, environment, prompt, cwd=empty)
+        result = _last_object(stdout)
+        if result.get("error"):
+            return AgentAttempt(error=self.failure(result["error"]))
+        if code or result.get("exit_code") or "final_output" not in result:
+            return AgentAttempt(error=self.crash(code or result.get("exit_code", 0), stderr))
+        spending = _last_object(self.execute(["usage", "--json"], environment, cwd=empty)[1])
         cost = (
             spending.get("totals", {}).get("spend")
             if spending.get("completeness") == "complete"
@@ -63,6 +58,10 @@ class Fx(CliBackend):
         }
         used = usage.of_call(result.get("model") or self.name, cost, estimated=False, **tokens)
         return AgentAttempt(output=result["final_output"] or "", usage=used)
+
+
+def _last_object(text: str) -> dict[str, Any]:
+    return next(reversed(json_objects(text)), {})
 
 
 def _server(server: MCPServerConfig) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import hashlib
 import os
 import re
 from collections.abc import AsyncIterator, Mapping
@@ -12,16 +13,21 @@ import msgspec
 
 from pytest_rewardkit.errors import GraderError, SubmissionError, describe
 from pytest_rewardkit.judges import client, credentials, prompt, usage
-from pytest_rewardkit.judges.agents import registry
+from pytest_rewardkit.judges.agents import cli, programs, registry
 from pytest_rewardkit.judges.agents.base import AgentAttempt
-from pytest_rewardkit.judges.agents.cli import CliBackend, Program
+from pytest_rewardkit.judges.agents.briefing import Briefing, links_into_tree
 from pytest_rewardkit.judges.evidence import Evidence
 from pytest_rewardkit.judges.models import AgentJudge, Panel
 from pytest_rewardkit.judges.questions import InvalidAnswer, Question
-from pytest_rewardkit.judges.speaker import Court, Speaker, Unusable
+from pytest_rewardkit.judges.speaker import Court, Speaker, Transient, Unusable
 from pytest_rewardkit.sandbox import listings, places, views
 from pytest_rewardkit.sandbox.files import write_whole
 from pytest_rewardkit.sandbox.forks import Child, ChildDied
+from pytest_rewardkit.sandbox.scratch import scratch_directory
+from pytest_rewardkit.scoring.score import clip
+
+_UNDERSTOOD = (SubmissionError, Unusable, Transient, GraderError)
+_MAX_CAUSE = 800
 
 
 class AgentSpeaker(Speaker):
@@ -32,7 +38,8 @@ class AgentSpeaker(Speaker):
         assert isinstance(panel.judge, AgentJudge)
         self._judge = panel.judge
         self._backend = registry.backend(self._judge.agent)
-        self._program: Program | None = None
+        self._program: asyncio.Future[programs.Program] | None = None
+        self._briefings: dict[tuple[str, ...], Briefing] = {}
         self._runs = 0
 
     @functools.cached_property
@@ -51,17 +58,28 @@ class AgentSpeaker(Speaker):
         settings = [judge.agent, judge.version, judge.cwd, msgspec.to_builtins(judge.mcp_servers)]
         return [super().identity(question), settings, self._explored]
 
+    @functools.cached_property
+    def _links_into_tree(self) -> list[str]:
+        if links := links_into_tree():
+            named = f"links into the tests tree: {', '.join(links[:5])}"
+            if not self._judge.isolated:
+                raise SubmissionError(f"without a view, the judge would follow the {named}")
+            self.warnings.append(f"the judge's view left out the {named}")
+        return links
+
     async def prepare(self, question: Question) -> None:
-        here = places.current()
-        here.require_workspace()
-        if not here.follow(cwd := here.locate(self._judge.cwd or "."), may_leave=True).is_dir():
-            fault = SubmissionError if places.within(cwd, here.workspace) else GraderError
-            raise fault(f"judge.cwd: {cwd} is not a directory")
-        for path in question.files:
-            here.follow(here.locate(path))  # refuses a link to the answers
-        if issubclass(self._backend, CliBackend) and not self._program:
-            self._program = self._backend.find(self._judge.version)
-            self.version = self._program.version
+        if question.files not in self._briefings:
+            self._briefings[question.files] = briefing = Briefing.of(self._judge, question.files)
+            self.warnings += briefing.missing.values()
+        if issubclass(backend := self._backend, cli.CliBackend):
+            if not self._program:  # in a child, since an install would hold up the other judges
+                pinned = self._judge.version
+                finding = Child(lambda: programs.find(backend.command, backend.package, pinned))
+                self._program = asyncio.ensure_future(finding.awaited())
+            try:
+                self.version = (await self._program).version
+            except ChildDied as error:
+                raise Unusable(f"looking for {backend.command}: {error}") from None
 
     @contextlib.asynccontextmanager
     async def turn(self, question: Question) -> AsyncIterator[None]:
@@ -71,24 +89,18 @@ class AgentSpeaker(Speaker):
             yield
 
     async def ask(self, question: Question, correction: str) -> str:
+        links = self._links_into_tree
         async with self.court.limits.call(None) as charge:
-            budget = self.court.limits.left()
-
-            def run(view: views.Overlay | None = None) -> tuple[AgentAttempt, str, str | None]:
-                return *self._attempt(question, correction, budget), view.backend if view else None
-
-            try:
-                with (
-                    views.isolated(run)
-                    if self._judge.isolated
-                    else contextlib.nullcontext(Child(run)) as child
-                ):
-                    attempt, transcript, self.isolation = await child.awaited()
-            except ChildDied as error:
-                raise GraderError(f"{self._judge.agent}: {error}") from None
-            self.usage.append(used := self._priced(attempt.usage))
+            # Unpriced, unless the attempt lives to say more.
+            used = usage.of_call(self._judge.model or self._judge.agent, None, estimated=False)
+            with scratch_directory() as folder:
+                try:
+                    attempt = await self._in_child(question, correction, folder, links)
+                    used = self._priced(attempt.usage)
+                finally:
+                    self.usage.append(used)
+                    self._keep_log(question, cli.transcript(folder))
             charge.usd = used.get("cost_usd", charge.usd)
-        self._keep_log(question, transcript)
         self.logs += attempt.logs
         self.warnings += attempt.warnings
         if attempt.timed_out:
@@ -99,41 +111,45 @@ class AgentSpeaker(Speaker):
             raise InvalidAnswer("the agent gave no structured verdict")
         return attempt.output
 
-    def _attempt(
-        self, question: Question, correction: str, budget: float | None
-    ) -> tuple[AgentAttempt, str]:
-        here, judge = places.current(), self._judge
-        files = [here.locate(path) for path in question.files]
-        references = [file for file in files if here.in_tree(file)]
-        paths = {
-            "Start with these files of the submission": [
-                str(file) for file in files if file not in references
-            ],
-            "References from the task's author, not the submission": [
-                str(path) for path in (judge.reference, *references) if path
-            ],
-            "The record of the agent's run, also data": [
-                str(here.locate(path)) for path in [judge.atif_trajectory] if path
-            ],
-        }
-        text = (
-            prompt.for_agent(question, self.panel.template, str(here.workspace), paths) + correction
-        )
-        backend = self._backend(judge, str(here.locate(judge.cwd or ".")))
-        if isinstance(backend, CliBackend) and self._program:
-            backend.program, backend.budget = self._program, budget
+    async def _in_child(
+        self, question: Question, correction: str, folder: Path, links: list[str]
+    ) -> AgentAttempt:
+        def run(view: views.Overlay | None = None) -> tuple[AgentAttempt, str | None]:
+            for name in links:
+                try:
+                    (places.current().workspace / name).unlink(missing_ok=True)
+                except OSError:
+                    raise SubmissionError(f"{name} is a link into the tests tree") from None
+            try:
+                attempt = asyncio.run(self._attempt(question, correction, folder))
+            except Exception as error:
+                attempt = AgentAttempt(error=error)
+            attempt.error = attempt.error and self._portable(attempt.error)
+            return attempt, view.backend if view else None
 
-        async def run() -> AgentAttempt:
-            async with backend:
-                return await backend.run(text, question.schema, question.label)
-
+        isolated = self._judge.isolated
         try:
-            attempt = asyncio.run(run())
-        except Exception as error:
-            attempt = AgentAttempt(error=error)
-        if attempt.error and not isinstance(attempt.error, Unusable):
-            attempt.error = GraderError(describe(attempt.error))  # one that is sure to pickle
-        return attempt, getattr(backend, "transcript", "")
+            with views.isolated(run) if isolated else contextlib.nullcontext(Child(run)) as child:
+                attempt, self.isolation = await child.awaited()
+        except ChildDied as error:
+            raise GraderError(f"{self._judge.agent}: {error}") from None
+        return attempt
+
+    async def _attempt(self, question: Question, correction: str, folder: Path) -> AgentAttempt:
+        here, paths = places.current(), self._briefings[question.files].paths()
+        text = prompt.for_agent(question, self.panel.template, str(here.workspace), paths)
+        backend = self._backend(self._judge, str(here.locate(self._judge.cwd or ".")))
+        if isinstance(backend, cli.CliBackend) and self._program:
+            backend.program, backend.folder = self._program.result(), folder
+            backend.budget = self.court.limits.left()
+        async with backend:
+            return await backend.run(text + correction, question.schema, question.label)
+
+    def _portable(self, error: Exception) -> Exception:
+        """One that is sure to pickle. A failure of no known kind gets the three attempts."""
+        kind = next((kind for kind in _UNDERSTOOD if isinstance(error, kind)), InvalidAnswer)
+        said = describe(error) if kind is InvalidAnswer else str(error)
+        return kind(clip(credentials.redact(said, self.court.secrets), _MAX_CAUSE))
 
     def _priced(self, used: usage.Usage) -> usage.Usage:
         model = self._judge.model
@@ -146,9 +162,16 @@ class AgentSpeaker(Speaker):
 
     def _keep_log(self, question: Question, transcript: str) -> None:
         folder = os.environ.get("REWARDKIT_LOG_DIR") or places.current().logs
-        if folder and transcript:
-            self._runs += 1
-            name = re.sub(r"[^\w-]+", "_", f"{self.panel.file}-{question.label}")[:60]
-            log = Path(folder, f"judge-{name}-{self._runs}.log")
+        if not (folder and transcript):
+            return
+        self._runs += 1
+        name = re.sub(r"[^\w-]+", "_", f"{self.panel.file}-{question.label}")[:60]
+        # Names that are cut, or equal in two trees, must not share a file.
+        mark = hashlib.sha256(os.fsencode(places.current().tree / self.panel.file)).hexdigest()[:6]
+        log = Path(folder, f"judge-{name}-{mark}-{self._runs}.log")
+        try:
             write_whole(log, credentials.redact(transcript, self.court.secrets).encode())
+        except OSError as error:  # the verdict is paid for, and stands
+            self.warnings.append(f"cannot write {log}: {error.strerror}")
+        else:
             self.logs.append(str(log))
