@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pytest_rewardkit.batch.calibration.calibrate import calibrate
 from pytest_rewardkit.batch.calibration.summary import summary
+from pytest_rewardkit.batch.script import read_script
 from pytest_rewardkit.batch.submissions import find_submissions
 from pytest_rewardkit.cli.regrade import add_batch_options, batch_settings
 from pytest_rewardkit.errors import GraderError
@@ -58,12 +59,14 @@ def main(arguments: Sequence[str]) -> int:
     given = _parser().parse_intermixed_args(arguments)
     gc.enable()
     try:
-        settings = batch_settings(given)
+        script = read_script(given.tree)
+        settings = batch_settings(given, script.values)
         document = calibrate(
             settings,
-            find_submissions(given.submissions),
+            find_submissions(given.submissions, settings.tests),
             given.labels,
             given.folder,
+            script=script,
             repeats=given.repeats,
             perturb=given.perturb,
             accept=given.accept,

@@ -1,26 +1,33 @@
 """A regrade's results as submissions by criteria, with distributions and changes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from pytest_rewardkit.report import stored
+from pytest_rewardkit.report import agreement, stored
+from pytest_rewardkit.scoring.aggregate import rounded
+from pytest_rewardkit.scoring.plan import REWARD
 from pytest_rewardkit.scoring.score import clip
 
+MAX_CELLS = 50_000  # a browser lays out no more in good time
 _BINS = 10
 _REASON = 240
 
+Result = Mapping[str, Any]  # a line of results.jsonl
+
 
 class Cell(NamedTuple):
-    value: float | None
     status: str
+    value: float | None = None  # None counts in no mean
     before: float | None = None
+    changed: bool = False
     reason: str = ""
 
-    @property
-    def changed(self) -> bool:
-        return self.before is not None and self.value != self.before
+
+_ABSENT = Cell("absent")
 
 
 @dataclass
@@ -29,7 +36,7 @@ class Column:
     file: str  # empty for a reward key
     cells: list[Cell]
 
-    @property
+    @cached_property
     def values(self) -> list[float]:
         return [cell.value for cell in self.cells if cell.value is not None]
 
@@ -43,77 +50,107 @@ class Column:
 
     @property
     def histogram(self) -> list[int]:
-        (low, high), counts = self.span, [0] * _BINS
-        for value in self.values:
-            counts[min(int(round((value - low) / (high - low) * _BINS, 9)), _BINS - 1)] += 1
-        return counts
+        return agreement.histogram(self.values, *self.span, _BINS)
+
+    @cached_property
+    def changes(self) -> int:
+        return sum(cell.changed for cell in self.cells)
+
+
+class Change(NamedTuple):
+    submission: str
+    keys: list[tuple[str, Cell]]
+    criteria: list[tuple[str, Cell]]
 
 
 class HeatMap(NamedTuple):
-    results: list[dict[str, Any]]
+    results: list[Result]
     keys: list[Column]
     criteria: list[Column]
 
     @property
-    def changed_rows(self) -> list[int]:
-        return [
-            row
+    def compared(self) -> int:
+        return sum(map(_is_compared, self.results))
+
+    @property
+    def changes(self) -> list[Change]:
+        def changed(columns: list[Column], row: int) -> list[tuple[str, Cell]]:
+            return [(each.name, each.cells[row]) for each in columns if each.cells[row].changed]
+
+        rows = (
+            Change(result["submission"], changed(self.keys, row), changed(self.criteria, row))
             for row, result in enumerate(self.results)
-            if result["rewards"]
-            and any(column.cells[row].changed for column in self.keys + self.criteria)
-        ]
+        )
+        return [change for change in rows if change.keys or change.criteria]
+
+    @property
+    def shown(self) -> list[Column]:
+        """If not all criteria fit: those that changed most, and then those that vary most."""
+
+        def interest(column: Column) -> tuple[int, float]:
+            mean = column.mean or 0
+            return column.changes, sum(abs(value - mean) for value in column.values)
+
+        room = MAX_CELLS // max(len(self.results), 1)
+        chosen = set(map(id, sorted(self.criteria, key=interest, reverse=True)[:room]))
+        return [column for column in self.criteria if id(column) in chosen]
 
 
 def read(folder: Path) -> HeatMap:
     file = folder / stored.RESULTS_FILE
     # What follows the last line end was cut off by an interruption.
     lines = enumerate(file.read_bytes().split(b"\n")[:-1], 1)
-    latest = {
-        (result := stored.parse(line, f"{file}:{position}"))["submission"]: result
-        for position, line in lines
-    }
-    results = [latest[name] for name in sorted(latest)]
+    results: list[Result] = [stored.parse(line, f"{file}:{number}") for number, line in lines]
+    results.sort(key=lambda result: result["submission"])
     keys = dict.fromkeys(
         key
         for result in results
         for key in [*(result["rewards"] or ()), *result["not_scored"], *(result["previous"] or ())]
     )
-    cells = [_criteria(result, folder) for result in results]
+    rows = [_criteria(result, folder) for result in results]
+    identities = (name.partition("::") for name in dict.fromkeys(n for row in rows for n in row))
     return HeatMap(
         results,
-        [Column(key, "", [_reward(result, key) for result in results]) for key in keys],
         [
-            Column(
-                identity.partition("::")[2],
-                identity.partition("::")[0],
-                [row.get(identity, Cell(None, "absent")) for row in cells],
-            )
-            for identity in sorted(
-                dict.fromkeys(identity for row in cells for identity in row),
-                key=lambda identity: identity.partition("::")[0],
-            )
+            Column(key, "", [_reward(result, key) for result in results])
+            for key in sorted(keys, key=lambda key: (key != REWARD, key))
+        ],
+        [
+            Column(name, where, [row.get(f"{where}::{name}", _ABSENT) for row in rows])
+            for where, _, name in sorted(identities, key=lambda parts: parts[0])
         ],
     )
 
 
-def _reward(result: dict[str, Any], key: str) -> Cell:
-    before = (result["previous"] or {}).get(key)
+def _is_compared(result: Result) -> bool:
+    """A failure of the grader is no change in the submission's score."""
+    return result["rewards"] is not None and result["previous"] is not None and not result["errors"]
+
+
+def _cell(status: str, value: float | None, before: float | None, compared: bool) -> Cell:
+    value, before = (None if each is None else rounded(each) for each in (value, before))
+    return Cell(status, value, before, compared and value != before)
+
+
+def _reward(result: Result, key: str) -> Cell:
     if result["rewards"] is None:
-        return Cell(None, "grader-error")
-    if key in result["rewards"]:
-        return Cell(result["rewards"][key], "scored", before)
-    return Cell(None, "not-scored" if key in result["not_scored"] else "absent", before)
+        return Cell("grader-error")
+    value, before = result["rewards"].get(key), (result["previous"] or {}).get(key)
+    missing = "not-scored" if key in result["not_scored"] else "absent"
+    return _cell(missing if value is None else "scored", value, before, _is_compared(result))
 
 
-def _criteria(result: dict[str, Any], folder: Path) -> dict[str, Cell]:
+def _criteria(result: Result, folder: Path) -> dict[str, Cell]:
     detailed = stored.criteria(stored.details_in(folder / result["folder"]))
+    previous = result["previous_criteria"]
+    compared = bool(previous) and _is_compared(result)
     cells = {}
     for identity, found in result["criteria"].items():
-        value = found["value"] if found["status"] == "scored" else None
-        before = (result["previous_criteria"] or {}).get(identity)
-        if found["status"] == "grader-error" or before == found["value"]:
-            before = None  # a failure of the grader is no change in the submission's score
-        detail = detailed.get(identity, {}) if value != 1 else {}
-        reason = clip(detail.get("error") or detail.get("reasoning", ""), _REASON)
-        cells[identity] = Cell(value, found["status"], before, reason)
+        value = None if found["status"] in stored.UNCOUNTED else found["value"]
+        cell = _cell(found["status"], value, previous.get(identity), compared)
+        if cell.value != 1 or cell.changed or cell.status != "scored":
+            cell = cell._replace(reason=clip(stored.reason(detailed.get(identity, {})), _REASON))
+        cells[identity] = cell
+    for identity in previous if compared else ():
+        cells.setdefault(identity, _cell("absent", None, previous[identity], compared))
     return cells

@@ -15,6 +15,7 @@ from pytest_rewardkit.tree.layout import scan
 
 FORMAT = 1
 CALIBRATION_FILE, RESULTS_FILE, REPORT_FILE = "calibration.json", "results.jsonl", "report.html"
+UNCOUNTED = ("not-scored", "ignored", "grader-error")  # statuses that are no score, not even 0
 
 
 def read(path: Path) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from pytest_rewardkit.batch.calibration.rows import read_rows
 from pytest_rewardkit.batch.calibration.sessions import SESSIONS_FOLDER, Sessions
 from pytest_rewardkit.batch.calibration.subjects import Catalogue
 from pytest_rewardkit.batch.runner import check_places, run_jobs, tree_of
+from pytest_rewardkit.batch.script import Script
 from pytest_rewardkit.batch.spreadsheet import write_csv
 from pytest_rewardkit.batch.submissions import Submission
 from pytest_rewardkit.errors import ConfigError
@@ -34,6 +35,7 @@ def calibrate(
     labels: Path,
     folder: Path,
     *,
+    script: Script,
     repeats: int = 1,
     perturb: bool = False,
     accept: Path | None = None,
@@ -45,9 +47,9 @@ def calibrate(
     acceptance = Acceptance(accept) if accept else None
     rows = read_rows(labels)
     labelled = with_submissions(rows, submissions, labels)
-    catalogue = Catalogue(settings, layout, labelled[0][1].workspace)
+    catalogue = Catalogue(settings, layout, script, labelled[0][1].workspace)
     cases = cases_of(labelled, catalogue.resolve(labelled))
-    sessions = Sessions(layout, folder)
+    sessions = Sessions(layout, script, folder)
     if acceptance:  # with no verdicts yet, this finds the thresholds that name no figure
         acceptance.check(record.findings(cases, sessions, repeats, perturb))
     jobs = sessions.plan(cases, repeats, perturb)

@@ -97,6 +97,8 @@ def _csv_records(path: Path, lines: list[str]) -> Iterator[Record]:
                     f"{path}:{number}: a cell has no heading. "
                     f'Put a value that holds {separator!r} in quotes, as in "0,5"'
                 )
+            elif len(cells) == 1 and any(cells[0].count(other) > 1 for other in ",;\t"):
+                raise ConfigError(f"{path}:{number}: its separator is not {separator!r}, as above")
             elif any(headings):
                 yield number, dict(zip(columns, cells, strict=False))
             number = start + reader.line_num + 1

@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 
+from pytest_rewardkit.batch.calibration.names import folded
 from pytest_rewardkit.judges.models import Criterion
 from pytest_rewardkit.judges.scales import Likert, Numeric, Rubric
 
@@ -14,6 +15,7 @@ _ANSWERS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO, 0.0)
 _OUTCOMES = {"pass": 1.0, "passed": 1.0, "fail": 0.0, "failed": 0.0}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., ])\d{3}(?:\1\d{3})*((?!\1)[.,]\d+)?")
 _PLACES = 4  # of a score in the outputs
 
 
@@ -48,7 +50,7 @@ class Scale:
 
     def read(self, label: str, *, typed: bool = False) -> float:
         """ValueError if it is no point of this scale, or could be either of two."""
-        text = label.casefold().replace("\N{MINUS SIGN}", "-")
+        text = folded(label).replace("\N{MINUS SIGN}", "-")
         if self.type in ("binary", "score"):
             if text in _OUTCOMES and self.negate:
                 raise ValueError(f"{label!r} is unclear for a negated criterion; write yes or no")
@@ -56,8 +58,10 @@ class Scale:
                 return answer
         percent = text.endswith("%") and (self.type == "score" or str(self) == "numeric 0 to 1")
         digits = text[:-1].rstrip() if percent else text
+        if (found := _GROUPED.fullmatch(digits)) and (found[1] == " " or found[2]):
+            digits = digits.replace(found[1], "")
         if not _NUMBER.fullmatch(digits):
-            levels = [level.strip().casefold() for level in self.levels]
+            levels = [folded(level.strip()) for level in self.levels]
             if levels.count(text) == 1:
                 return float(levels.index(text))
             raise ValueError(f"{label!r} is not {self._expected}")

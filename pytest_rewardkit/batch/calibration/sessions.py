@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from pytest_rewardkit.batch.calibration.labels import Case, Verdict
 from pytest_rewardkit.batch.calibration.subjects import KEYS, REORDERED
 from pytest_rewardkit.batch.jobs import Job, JobResult
+from pytest_rewardkit.batch.script import Script
 from pytest_rewardkit.judges import usage
 from pytest_rewardkit.judges.prompt import PERTURBATIONS
 from pytest_rewardkit.report import stored
@@ -25,6 +28,7 @@ Round = int | str  # the number of a repeat, or the name of a perturbation
 @dataclass
 class Sessions:
     layout: Layout
+    script: Script
     folder: Path
     errors: list[str] = field(default_factory=list)
     usage: dict[str, Any] = field(default_factory=dict)
@@ -51,15 +55,17 @@ class Sessions:
         submission, files = cases[0].submission, {case.subject.file for case in cases}
         title = turn if isinstance(turn, str) else f"run-{turn + 1}"
         name = f"{'rewards' if of_keys else 'criteria'}/{title}/{submission.name}"
-        overrides = {"perturbation" if isinstance(turn, str) else "repeat": turn, "gates": of_keys}
-        place = (name, submission, self.folder / SESSIONS_FOLDER / name, overrides)
+        overrides: dict[str, Any] = {"perturbation" if isinstance(turn, str) else "repeat": turn}
+        out, script = self.folder / SESSIONS_FOLDER / name, self.script
+        whole = Job(name, submission, out, overrides, script.files, selectors=script.selectors)
         if of_keys:
-            return Job(*place)
+            return whole
+        ungated = replace(whole, overrides=overrides | {"gates": False, "only": None})
         # An agent, and a judge behind a gate, see what the checks before them have made.
         gated = any(rules.requires for rules in self.layout.rules.values())
         if gated or any(case.subject.kind in ("agent", "check") for case in cases):
-            return Job(*place, left_out=sorted(self.layout.judge_files.keys() - files))
-        return Job(*place, files=sorted(files))
+            return replace(ungated, left_out=sorted(self.layout.judge_files.keys() - files))
+        return replace(ungated, files=sorted(files))
 
     def add(self, result: JobResult) -> None:
         job, turn, cases = self._planned[result.id]
@@ -116,7 +122,7 @@ def _of_criterion(
         found = next((each for each in criteria if each.get("nodeid") == case.subject.file), None)
     if not found:
         status = "grader-error" if result.errors else "not-scored"
-        return Verdict(status, reason="; ".join(result.errors) or "it was not collected")
+        return Verdict(status, reason="; ".join(result.errors) or "it is part of no reward key")
     status, reason = found["status"], stored.reason(found)
     if not case.subject.panel and status in ("scored", "errored", "skipped"):
         return Verdict(status, found["value"], found["value"], reason)

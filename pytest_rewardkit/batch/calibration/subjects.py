@@ -14,6 +14,7 @@ from pytest_rewardkit.batch.calibration.rows import Row
 from pytest_rewardkit.batch.calibration.scales import Scale
 from pytest_rewardkit.batch.jobs import Job, JobResult
 from pytest_rewardkit.batch.runner import run_jobs
+from pytest_rewardkit.batch.script import Script
 from pytest_rewardkit.batch.submissions import Submission
 from pytest_rewardkit.errors import ConfigError
 from pytest_rewardkit.judges.config import read_panel
@@ -52,8 +53,8 @@ class _Known(Exception):
 
 
 class Catalogue:
-    def __init__(self, settings: Settings, layout: Layout, workspace: Path) -> None:
-        self._settings, self._layout = settings, layout
+    def __init__(self, settings: Settings, layout: Layout, script: Script, workspace: Path) -> None:
+        self._settings, self._layout, self._script = settings, layout, script
         self._names: Names[Subject] = Names()
         self._others: Names[Subject] = Names()  # a judge's criterion has first claim on a name
         self._perturbations: dict[str, tuple[str, ...]] = {}
@@ -95,9 +96,12 @@ class Catalogue:
         """Only a session knows the keys and the checks. Replaying, it calls no judge."""
         errors: list[str] = []
         with tempfile.TemporaryDirectory(prefix="rewardkit-names-") as name:
-            folder = Path(name)
+            folder, script = Path(name), self._script
             cache = self._settings.cache or folder / "cache"
-            jobs = [Job(str(n), each, folder / str(n)) for n, each in enumerate(submissions)]
+            jobs = [
+                Job(str(n), each, folder / str(n), files=script.files, selectors=script.selectors)
+                for n, each in enumerate(submissions)
+            ]
 
             def learn(result: JobResult) -> None:
                 details = stored.details_in(folder / result.id)

@@ -32,6 +32,9 @@ def _lines(document: Figures) -> Iterator[str]:
     }
     counts |= {name: count for name, count in unusual.items() if count}
     yield ", ".join(f"{name}: {count}" for name, count in counts.items())
+    for file, judge in document["judges"].items():
+        facts = (judge.get("agent"), judge["model"], judge["mode"], judge["effort"])
+        yield f"{file}: {', '.join(filter(None, facts))}"
     for name, figures in document["criteria"].items():
         yield from _section(f"{name} ({figures['scale']})", figures)
     for scale, figures in document["overall"].items():
@@ -69,7 +72,7 @@ def _beside(figures: Figures) -> str:
 def _estimate(figures: Figures) -> str:
     name = headline(figures)
     low, high = (figures["intervals"][name][end] for end in ("low", "high"))
-    interval = "" if low is None else f" [{stored.number(low, 2)}, {stored.number(high, 2)}]"
+    interval = "" if low == high else f" [{stored.number(low, 2)}, {stored.number(high, 2)}]"
     return f"{FIGURE_NAMES[name]} {stored.number(figures[name], 3)}{interval}, n {figures['n']}"
 
 
