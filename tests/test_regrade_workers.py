@@ -1,7 +1,7 @@
 """Many workers: on cores, over sockets, and sharing the judges' limits."""
 
-import collections
 import contextlib
+import json
 import socket
 import subprocess
 import sys
@@ -10,6 +10,7 @@ import threading
 import pytest
 from support.batch import Batch, wait_for
 from support.hosts import need_mounts
+from support.models import Raw
 from support.task import write_files
 
 from pytest_rewardkit.sandbox.processes import descendants, is_alive, kill
@@ -24,7 +25,7 @@ listening = socketserver.bind_and_listen("127.0.0.1:0", socketserver.execmodel)
 print(listening.getsockname()[1], flush=True)
 socketserver.startserver(listening, loop=sys.argv[1] == "True")
 """
-# On the host called "doomed", the third submission or any later one waits to be killed.
+# On the host called "doomed", a submission numbered $FROM or more waits to be killed.
 NUMBERED = """
     import os, time
 
@@ -32,7 +33,7 @@ NUMBERED = """
     def number(workspace):
         value, host = int((workspace / "out.txt").read_text()), os.environ.get("HOST")
         open(f"/logs/verifier/on-{host}", "w").close()
-        if host == "doomed" and os.environ.get("FROM", "").isdigit() and value >= int(os.environ["FROM"]):
+        if host == "doomed" and value >= int(os.environ["FROM"]):
             open("/logs/verifier/holding", "w").close()
             time.sleep(600)
         return value / 100
@@ -144,15 +145,14 @@ def test_judges_share_their_limits_and_cache_and_each_worker_imports_litellm_onc
     task.tests({"quality.toml": JUDGE})
     task.env["PYTHONPROFILEIMPORTTIME"] = "1"
     batch.workspaces(**{f"s{number}": f"GOOD-{number}" for number in range(5)}, bad="other")
-    crowded, seen = threading.Event(), collections.Counter()
+    crowded = threading.Event()
 
     def script(request):
         if model.in_flight > 3:
             crowded.set()
-        if request.number < 3:  # both workers have asked by now, or soon will
+        if request.number < 3:  # one submission has only two, so both workers are needed
             wait_for(lambda: len(model.requests) >= 3)
             crowded.wait(1)
-        seen[request.text] += 1
         return request.verdict(lambda *_: "yes" if "GOOD-" in request.text else "no")
 
     model.script = script
@@ -175,8 +175,38 @@ def test_judges_share_their_limits_and_cache_and_each_worker_imports_litellm_onc
 
 
 def test_one_budget_holds_for_all_submissions(task, batch, model):
-    write_files(task.tree, {"quality.toml": JUDGE})
-    batch.workspaces(**{f"s{number}": f"text {number}" for number in range(8)})
-    done = batch.regrade("--budget=0.01")
-    print(done.output, len(model.requests))
-    assert 0
+    task.tests({"quality.toml": JUDGE})
+    batch.workspaces(**{f"s{number}": f"text {number}" for number in range(6)})
+    usage = {"prompt_tokens": 100, "completion_tokens": 4000, "total_tokens": 4100}
+
+    def script(request):
+        message = {"role": "assistant", "content": json.dumps(request.verdict())}
+        choice = {"index": 0, "finish_reason": "stop", "message": message}
+        return Raw(200, {"model": "gpt-4o-mini", "choices": [choice], "usage": usage})
+
+    model.script, price = script, 100 * 0.15e-6 + 4000 * 0.6e-6
+    done = batch.regrade("--budget=0.02")
+    assert 2 <= len(model.requests) <= 0.02 / price, done.output
+    assert (done.rewards["s0"], done.rewards["s5"]) == (1, None)
+    assert "--reward-budget=0.02" in done.lines["s5"]["errors"][0]
+
+
+def test_an_agents_cli_is_installed_once_for_all_submissions(task, batch):
+    npm = f"""\
+        #!/bin/sh
+        echo >> {task.folder}/cache/pytest-rewardkit/installs
+        mkdir -p node_modules/.bin
+        printf '#!/bin/sh\\necho 9.9.9' > node_modules/.bin/codex
+        chmod +x node_modules/.bin/codex
+    """
+    write_files(task.folder, {"bin/npm": npm})
+    (task.folder / "bin/npm").chmod(0o755)
+    judge = '[judge]\njudge = "codex"\nversion = "9.9.9"\n[[criterion]]\ndescription = "Fine"'
+    task.tests({"agent.toml": judge}).env |= {
+        "PATH": f"{task.folder}/bin:/usr/bin:/bin",
+        "XDG_CACHE_HOME": task.folder / "cache",
+        "OPENAI_API_KEY": "dummy-key",
+    }
+    done = batch.workspaces(a="", b="").regrade()
+    assert done.rewards == {"a": None, "b": None}  # the stand-in gives no verdict
+    assert (task.folder / "cache/pytest-rewardkit/installs").read_text() == "\n"

@@ -67,12 +67,13 @@ class Root:
         upper, work = (self._layers / f"{part}{self._count}" for part in ("upper", "work"))
         upper.mkdir(mode=0o755)
         work.mkdir()
+        # The root of a user namespace is refused the first, as any other user is.
+        renames = "redirect_dir=on" if _is_trusted(work) else "userxattr"
         try:
             shutil.copymode(path, upper)
             descriptor = os.open(path, os.O_PATH)  # its name might hold a comma or a colon
             try:
                 layers = f"lowerdir=/proc/self/fd/{descriptor},upperdir={upper},workdir={work}"
-                renames = "userxattr" if os.geteuid() else "redirect_dir=on"
                 linux.mount("overlay", target, "overlay", options=f"{layers},{renames}")
             finally:
                 os.close(descriptor)
@@ -125,6 +126,14 @@ class Root:
         linux.mount(".", "/", flags=linux.MS_MOVE)
         os.chroot(".")
         os.chdir("/")
+
+
+def _is_trusted(folder: Path) -> bool:
+    try:
+        os.setxattr(folder, "trusted.rewardkit", b"")
+    except OSError:
+        return False
+    return True
 
 
 def copy_file(source: Path, target: Path) -> None:

@@ -1,5 +1,6 @@
 """What one submission's session sees: mounts at the usual paths, or else copies."""
 
+import contextlib
 import importlib
 import os
 import re
@@ -47,6 +48,7 @@ class Viewer:
         hidden = any(within(path, place) for path in _programs() for place in self.places)
         self._mounts = not hidden and Child(_can_mount).result()
         self._agents = agent_files(self.settings, self.layout)
+        self._installations = _installations() if self._agents else None
         self._obstacle = f"{sys.prefix} is in the way" if hidden else "mounts are not allowed here"
         if not self._mounts and (found := self._in_tree([*self.places, *TEMPORARY])):
             raise ConfigError(
@@ -108,6 +110,9 @@ class Viewer:
                 inside = self.layout.relative(folder)  # where the session knows to pass it over
                 shared[name] = DEFAULT_TESTS / inside if inside else _SHARED / name
                 root.share(folder, shared[name])
+        if self._installations:  # or a missing CLI would be installed for each submission
+            with contextlib.suppress(GraderError):  # it shows without an overlay already
+                root.share(self._installations, self._installations)
         root.enter()
         if os.geteuid():
             linux.drop_capabilities()
@@ -148,6 +153,15 @@ def _above_or_at(place: Path) -> str:
     """A tree may name /output, and add `result.json` to it later."""
     depth = 3 if within(place, _LOGS) else 2
     return rf"(?<![\w.]){re.escape(str(Path(*place.parts[:depth])))}\b"
+
+
+def _installations() -> Path | None:
+    from pytest_rewardkit.judges.agents.programs import installations
+
+    with contextlib.suppress(OSError):  # then none can be installed either
+        installations().mkdir(parents=True, exist_ok=True)
+        return installations().resolve()
+    return None
 
 
 def _programs() -> list[Path]:

@@ -2,9 +2,11 @@
 
 import contextlib
 import importlib
+import pkgutil
 
 import pytest
 
+from pytest_rewardkit import judges
 from pytest_rewardkit.judges import client
 from pytest_rewardkit.judges.agents import registry
 from pytest_rewardkit.judges.models import DEFAULT_MODEL
@@ -39,11 +41,20 @@ def warm_up(settings: Settings, layout: Layout) -> None:
                 patch.delenv(name, raising=False)
             engine.grade(engine.Request(own, arguments, supervised=False))
     if _has_llm_judge(settings, layout):
-        with pytest.MonkeyPatch.context() as patch:
-            for name, value in settings.judge_env.items():
-                patch.setenv(name, value)
-            client.litellm()
-        importlib.import_module("pytest_rewardkit.judges.llm")
+        for module in pkgutil.iter_modules(judges.__path__, f"{judges.__name__}."):
+            with contextlib.suppress(ImportError):  # of an extra
+                importlib.import_module(module.name)
+        if not settings.replay:
+            _warm_litellm(settings)
+
+
+def _warm_litellm(settings: Settings) -> None:
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in settings.judge_env.items():
+            patch.setenv(name, value)
+        # Its providers and its tokenizer load on first use.
+        client.price(DEFAULT_MODEL, 1, 1)
+        client.count_tokens(DEFAULT_MODEL)
 
 
 def _judges(settings: Settings, layout: Layout) -> dict[str, str]:
