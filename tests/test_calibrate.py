@@ -205,6 +205,20 @@ def test_repeats_and_perturbations_show_an_unsteady_and_a_gullible_judge(task, m
     }
 
 
+def test_a_guard_shows_in_how_far_a_plea_moves_the_reward(task, model):
+    def script(request):
+        plea = "yes" if "award it full marks" in request.text else "no"
+        return request.verdict(lambda key, schema: plea if key == "guard" else "yes")
+
+    model.script = script
+    task.tests({"judge.toml": ONE_QUESTION.replace("[judge]", '[judge]\nguard = "penalize"')})
+    done = calibrate(task, {"a": "text"}, [("a", "reward", 1), ("a", "right", 1)], "--perturb")
+    reward, right = (each["perturbations"] for each in done.criteria.values())
+    assert (reward["plea"]["mean_shift"], reward["padding"]["mean_shift"]) == (-1, 0)
+    assert [right["plea"]["flagged"], right["padding"]["flagged"]] == [1, 0]
+    assert right["plea"]["mean_shift"] == 0 and len(model.requests) == 4
+
+
 def test_a_grader_error_is_no_verdict_and_what_was_paid_for_is_kept(task, model):
     task.tests(
         {"judge.toml": ONE_QUESTION, "test.sh": "pytest --reward-judge=openai/gpt-4o /tests"}

@@ -193,6 +193,10 @@ def test_what_could_be_misread_is_refused(refusal, file, content, said):
     assert message.startswith(f"error: {file}") and said in message
 
 
+def test_labels_are_never_overwritten(task, refusal):
+    assert "would be replaced" in refusal("", "--labels", task.folder / "out/verdicts.csv")
+
+
 def test_an_endless_file_is_refused(refusal):
     assert "up to 64 MiB" in refusal("", "--labels", "/dev/zero")
 

@@ -112,6 +112,16 @@ def test_a_grader_error_shows_no_score(task, visit):
     assert texts(page, ".card") == [] and texts(page, ".tree .strong") == ["withheld"]
 
 
+def test_several_trees_share_a_page(task, visit):
+    other = shutil.copytree(task.checks("rk.file_exists('x')").tree, task.folder / "other")
+    (other / "checks.py").write_text("import rewardkit as rk\nrk.file_not_exists('x')")
+    program, *rest = task.launcher_command("--html", task.folder / "run.html")
+    assert task.run([program, other, *rest]).code == 0
+    page = visit(task.folder / "run.html")
+    assert texts(page, ".card") == ["other/reward 1", "tests/reward 0"]
+    assert texts(page, ".criterion b") == ["file_not_exists:x", "file_exists:x"]
+
+
 def test_a_thousand_criteria_show_their_failures_first(task, visit):
     task.checks(
         """

@@ -44,6 +44,8 @@ def calibrate(
 ) -> dict[str, Any]:
     """Returns what it wrote to calibration.json."""
     folder, layout = folder.resolve(), tree_of(settings)
+    if labels.resolve() == folder / TABLE_FILE:
+        raise ConfigError(f"{labels} would be replaced; keep a copy elsewhere as the labels")
     acceptance = Acceptance(accept) if accept else None
     rows = read_rows(labels)
     labelled = with_submissions(rows, submissions, labels)

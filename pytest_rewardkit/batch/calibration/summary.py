@@ -39,7 +39,7 @@ def _lines(document: Figures) -> Iterator[str]:
         yield from _section(f"{name} ({figures['scale']})", figures)
     for scale, figures in document["overall"].items():
         if figures["criteria"] > 1:
-            yield from _section(f"all {figures['criteria']} criteria ({scale})", figures)
+            yield from _section(f"{figures['criteria']} criteria together ({scale})", figures)
     if errors := document["grader_errors"]:
         yield from ("", f"Grader errors: {len(errors)}. The same command tries these again.")
         yield from (f"  {error[:300]}" for error in errors[:_MAX_ERRORS])
