@@ -7,7 +7,12 @@ from typing import Any
 
 from pytest_rewardkit.judges import credentials, usage
 from pytest_rewardkit.judges.agents.base import AgentAttempt
-from pytest_rewardkit.judges.agents.cli import CliBackend, json_objects, server_environment
+from pytest_rewardkit.judges.agents.cli import (
+    SERVER_START_SECONDS,
+    CliBackend,
+    json_objects,
+    server_environment,
+)
 from pytest_rewardkit.judges.agents.programs import Package
 from pytest_rewardkit.judges.models import MCPServerConfig
 from pytest_rewardkit.judges.speaker import Unusable
@@ -100,6 +105,7 @@ class ClaudeCode(CliBackend):
             **dict.fromkeys(_QUIET, "1"),
             # Left alone, it goes on retrying a 401 for minutes.
             "CLAUDE_CODE_MAX_RETRIES": os.environ.get("CLAUDE_CODE_MAX_RETRIES", "4"),
+            "MCP_TIMEOUT": os.environ.get("MCP_TIMEOUT", str(SERVER_START_SECONDS * 1000)),
             "CLAUDE_CONFIG_DIR": str(home / ".claude"),
             "CLAUDE_ENV_FILE": str(prelude),
             **keys,

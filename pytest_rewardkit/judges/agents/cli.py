@@ -20,6 +20,7 @@ from pytest_rewardkit.judges.models import MCPServerConfig
 from pytest_rewardkit.judges.speaker import Transient, Unusable
 from pytest_rewardkit.sandbox.processes import how_it_ended
 
+SERVER_START_SECONDS = 120  # npx and uvx may have to fetch an MCP server first
 _STREAMS = ("stdout", "stderr")
 _STATUS = re.compile(r"(?:status|Error|HTTP):? ([45]\d\d)\b")
 _POLICY = re.compile(r"content.(policy|filter)|usage polic|was flagged", re.I)
@@ -38,6 +39,7 @@ class CliBackend(AgentBackend):
     async def run(self, prompt: str, schema: dict[str, Any], label: str) -> AgentAttempt:
         # An empty home, since the graded agent may have written to the real one.
         (home := self.folder / "home").mkdir()
+        (self.folder / "tmp").mkdir()
         return self.attempt(prompt, schema, home)
 
     @abstractmethod
@@ -64,6 +66,7 @@ class CliBackend(AgentBackend):
         cwd: Path | None = None,
     ) -> tuple[int, str, str]:
         """With no time limit: the hearing ends this whole process at the judge's."""
+        own = {"HOME": str(self.folder / "home"), "TMPDIR": str(self.folder / "tmp")}
         with contextlib.ExitStack() as files:
             source = files.enter_context(tempfile.TemporaryFile(dir=self.folder))
             source.write(stdin.encode(errors="replace"))
@@ -73,7 +76,7 @@ class CliBackend(AgentBackend):
             done = subprocess.run(
                 [self.program.path, *arguments],
                 cwd=cwd or self.cwd,
-                env={**programs.environment(), "HOME": str(self.folder / "home"), **env},
+                env={**programs.environment(), **own, **env},
                 stdin=source,
                 stdout=streams[0],
                 stderr=streams[1],

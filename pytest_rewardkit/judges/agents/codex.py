@@ -2,16 +2,25 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from pytest_rewardkit.judges import credentials, usage
 from pytest_rewardkit.judges.agents.base import AgentAttempt
-from pytest_rewardkit.judges.agents.cli import CliBackend, json_objects, server_environment
-from pytest_rewardkit.judges.agents.programs import Package
+from pytest_rewardkit.judges.agents.cli import (
+    SERVER_START_SECONDS,
+    CliBackend,
+    json_objects,
+    server_environment,
+)
+from pytest_rewardkit.judges.agents.programs import Package, environment
 from pytest_rewardkit.judges.models import AgentJudge, MCPServerConfig
 
 _API_KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
+# For the CLI itself, whose `git status` would run the filters that the repository names.
+_NO_REPOSITORY = {"GIT_DIR": os.devnull}
+_MENTION = re.compile(r"\$([A-Za-z0-9_:-]+)")
 
 
 class Codex(CliBackend):
@@ -30,22 +39,20 @@ class Codex(CliBackend):
     def attempt(self, prompt: str, schema: dict[str, Any], home: Path) -> AgentAttempt:
         (config := home / ".codex").mkdir()
         (schema_file := config / "schema.json").write_text(json.dumps(schema))
-        environment = {"CODEX_HOME": str(config)}
+        variables = {"CODEX_HOME": str(config), **_NO_REPOSITORY}
         if login := credentials.subscription("CODEX_AUTH_JSON", *_API_KEYS):
             (config / "auth.json").write_text(login)
         elif key := next(filter(None, map(os.environ.get, _API_KEYS)), None):
-            environment["CODEX_API_KEY"] = key
+            variables["CODEX_API_KEY"] = key
         else:
             return AgentAttempt(error=self.failure("there is no key", 401))
-        settings = self._settings(own_endpoint=not login)
+        settings = self._settings(prompt, own_endpoint=not login)
         (config / "config.toml").write_text(
             "".join(f"{key} = {_toml(value)}\n" for key, value in settings.items())
         )
         arguments = ["exec", "--json", "--skip-git-repo-check", "--ignore-rules", "--ephemeral"]
-        # A word after `$` would load the workspace's skill of that name.
-        prompt = prompt.replace("$", "$\u200b") if self._has_skills() else prompt
         code, stdout, stderr = self.execute(
-            [*arguments, "--output-schema", str(schema_file), "-"], environment, prompt
+            [*arguments, "--output-schema", str(schema_file), "-"], variables, prompt
         )
         events = json_objects(stdout)
         attempt = AgentAttempt(
@@ -61,22 +68,22 @@ class Codex(CliBackend):
             attempt.error = self.crash(code, stderr)
         return attempt
 
-    def _has_skills(self) -> bool:
-        start = Path(self.cwd or ".").absolute()
-        return any(
-            (folder / name).exists()
-            for folder in (start, *start.parents)
-            for name in (".agents", ".codex")
-        )
-
-    def _settings(self, *, own_endpoint: bool) -> dict[str, Any]:
+    def _settings(self, prompt: str, *, own_endpoint: bool) -> dict[str, Any]:
         judge = self.judge
         settings: dict[str, Any] = {
             "approval_policy": "never",
             "sandbox_mode": "danger-full-access",  # its own sandbox cannot start in a container
             "project_doc_max_bytes": 0,  # no AGENTS.md
             "skills.include_instructions": False,
-            "shell_environment_policy.inherit": "core",  # no key in its commands' environment
+            # A word after `$` would load the workspace's skill of that name.
+            "skills.config": [
+                {"name": name, "enabled": False} for name in sorted(set(_MENTION.findall(prompt)))
+            ],
+            "features.plugins": False,
+            "features.apps": False,  # a subscription's connectors
+            "shell_environment_policy.exclude": ["CODEX_API_KEY", *_NO_REPOSITORY],
+            "features.shell_snapshot": False,  # which would bring the key back
+            "allow_login_shell": False,  # /etc/profile would replace the task's PATH
             "check_for_update_on_startup": False,
             "analytics.enabled": False,
             "feedback.enabled": False,
@@ -112,9 +119,14 @@ class Codex(CliBackend):
 
 
 def _server(server: MCPServerConfig) -> dict[str, Any]:
-    table: dict[str, Any] = {"required": True, "default_tools_approval_mode": "approve"}
+    table: dict[str, Any] = {
+        "required": True,
+        "default_tools_approval_mode": "approve",
+        "startup_timeout_sec": SERVER_START_SECONDS,
+    }
     if server.transport == "stdio":
         table |= {"command": server.command, "args": server.args, "env": server_environment()}
+        table["env_vars"] = sorted(environment())  # else it passes on only a handful
     else:
         table["url"] = server.url
     return table | ({"enabled_tools": server.allowed_tools} if server.allowed_tools else {})
@@ -125,4 +137,6 @@ def _toml(value: Any) -> str:
         return (
             "{" + ", ".join(f"{_toml(key)} = {_toml(inner)}" for key, inner in value.items()) + "}"
         )
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
     return json.dumps(value, ensure_ascii=False)

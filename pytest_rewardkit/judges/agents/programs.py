@@ -18,8 +18,6 @@ from pytest_rewardkit.sandbox.worker import outside_workspace
 
 _INSTALL_SECONDS = 600
 _VERSION = re.compile(r"\d+\.\d+\.\d+[\w.-]*")
-# A repository's own configuration could name programs that `git status` runs.
-_GIT = {"core.fsmonitor": "false", "core.hooksPath": os.devnull}
 
 
 class Package(NamedTuple):
@@ -47,10 +45,6 @@ def environment() -> dict[str, str]:
         for name, value in os.environ.items()
         if name not in hidden and not name.startswith("XDG_")
     }
-    first = int(kept.get("GIT_CONFIG_COUNT") or 0)
-    for number, (key, value) in enumerate(_GIT.items(), first):
-        kept |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    kept["GIT_CONFIG_COUNT"] = str(first + len(_GIT))
     return kept | {"PATH": outside_workspace(task_path())}
 
 
