@@ -27,7 +27,7 @@ def benchmark(function):
 
 def install(folder, *requirements, bytecode=True):
     """A regular installation on the peer's Python. Gives its bin folder."""
-    uv = [TOOLS / "uv/bin/uv", "--quiet", "--native-tls"]
+    uv = [TOOLS / "uv/bin/uv", "--quiet"]
     python = (PEER / "python").resolve()
     subprocess.run([*uv, "venv", "--allow-existing", "--python", python, folder], check=True)
     options = ["--reinstall-package=pytest-rewardkit", *["--compile-bytecode"] * bytecode]

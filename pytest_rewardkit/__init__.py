@@ -78,6 +78,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    from pytest_rewardkit.criteria import BUILT_INS
-
-    return [*_HOME, *BUILT_INS]
+    return [*_HOME, *__getattr__("criteria").BUILT_INS]

@@ -3,7 +3,7 @@
 import importlib
 import sys
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 import pytest_rewardkit
@@ -49,12 +49,7 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name in _SUBMODULES:
-            return ModuleSpec(name, _Facade())  # type: ignore[arg-type]
-        if name.startswith("pytest_rewardkit."):
-            # pytest would rewrite and compile each module of a plugin, at every cold start.
-            return PathFinder.find_spec(name, path)
-        return None
+        return ModuleSpec(name, _Facade()) if name in _SUBMODULES else None  # type: ignore[arg-type]
 
 
 _FINDER = _Finder()

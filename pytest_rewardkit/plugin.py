@@ -1,6 +1,7 @@
 """The pytest entry point: options and activation. The rest is imported only when needed."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,10 @@ _EXIT_CODE = pytest.StashKey[int]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    if NESTED_VARIABLE in os.environ or any(word.startswith("--reward") for word in sys.argv):
+        from pytest_rewardkit.startup import use_bytecode
+
+        use_bytecode()  # now, for the plugins that load after this one
     group = parser.getgroup("reward", "grading an agent's work (pytest-rewardkit)")
     switch = "grade, without publishing a reward"
     group.addoption("--reward", action="store_true", help=switch)
@@ -33,10 +38,11 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
         early_config.pluginmanager.register(grading, SESSION_PLUGIN)
         return (yield from grading.pytest_load_initial_conftests(early_config))
     if NESTED_VARIABLE not in os.environ and _is_asked_for(early_config):
-        import pytest_rewardkit.aliases
+        from pytest_rewardkit.startup import no_garbage_yet, use_bytecode
 
-        pytest_rewardkit.aliases.install()
-        from pytest_rewardkit.session.from_pytest import take_over
+        use_bytecode()
+        with no_garbage_yet():
+            from pytest_rewardkit.session.from_pytest import take_over
 
         early_config.stash[_EXIT_CODE] = take_over(early_config)
         args.clear()

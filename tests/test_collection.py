@@ -47,7 +47,8 @@ def test_ini_paths_are_relative_to_the_ini_file(task):
     task.work({"made": ""}).checks("rk.file_exists('made')")
     task.tests(
         {
-            "pytest.ini": "[pytest]\nreward_workspace = ../app\nreward_out = ../logs/verifier/reward.json"
+            "pytest.ini": "[pytest]\nreward_workspace = ../app\n"
+            "reward_out = ../logs/verifier/reward.json"
         }
     )
     assert task.run([BIN / "pytest", task.tree], cwd="/").reward == 1
@@ -242,7 +243,8 @@ def test_the_peers_import_paths_share_one_registry(task):
         import pytest_rewardkit
         import rewardkit.criteria
         from rewardkit.criteria import file_exists
-        from rewardkit.criteria._trajectory import collect_tool_calls, count_agent_turns, load_trajectory
+        from rewardkit.criteria._trajectory import collect_tool_calls, count_agent_turns
+        from rewardkit.criteria._trajectory import load_trajectory
         from rewardkit.runner import run
         from rewardkit.session import criterion
         @criterion(shared=True)
@@ -276,7 +278,8 @@ def test_a_run_without_judges_imports_nothing_heavy(task):
         rk.command_succeeds("true")
         @criterion
         def light(workspace):
-            heavy = {"litellm", "PIL", "markitdown", "openpyxl", "pydantic", "jinja2"} & sys.modules.keys()
+            heavy = {"litellm", "PIL", "markitdown", "openpyxl", "pydantic", "jinja2"}
+            heavy &= sys.modules.keys()
             return {"score": not heavy, "reasoning": str(heavy)}
     """)
     for run in (task.pytest, task.launch):

@@ -97,7 +97,8 @@ def test_criteria_of_a_file_that_the_submission_broke_are_missing_not_unknown(ta
 
 def test_the_trees_reference_solution_is_not_graded_in_place_of_a_missing_one(task, hostile):
     task.tests({"solution.py": "answer = 42"}).checks(
-        f"{hostile}@criterion\ndef right(workspace):\n    import solution\n    return solution.answer == 42"
+        f"{hostile}@criterion\ndef right(workspace):\n"
+        "    import solution\n    return solution.answer == 42"
     )
     assert task.launch().reward == 0
 
@@ -193,7 +194,8 @@ def test_a_restart_keeps_an_earlier_checks_server_and_replaces_a_fixtures(task):
 
 
 def test_a_restart_does_not_load_what_the_submission_put_in_the_tree(task):
-    rewrite = f"open({str(task.tree / 'z.py')!r}, 'w').write('import rewardkit as rk; rk.file_not_exists(\"x\", name=\"z\")')"
+    forged = "import rewardkit as rk; rk.file_not_exists('x', name='z')"
+    rewrite = f"open({str(task.tree / 'z.py')!r}, 'w').write({forged!r})"
     task.checks(f"import os\n@criterion\ndef attack(workspace):\n    {rewrite}\n    os._exit(0)")
     assert task.checks("rk.file_exists('x', name='z')", "z.py").launch().reward == 0
 

@@ -68,7 +68,9 @@ def test_the_outputs_have_the_shape_that_harbor_shows(task):
 def test_planted_rewards_are_gone_after_a_grader_error(task):
     write_files(task.out.parent, PLANTED)
     task.checks(
-        f"rk.file_not_exists({str(task.out)!r}, name='cleared')\nrk.command_succeeds({plant(task)!r})\n@criterion\ndef broken(workspace): return 7"
+        f"rk.file_not_exists({str(task.out)!r}, name='cleared')\n"
+        f"rk.command_succeeds({plant(task)!r})\n"
+        "@criterion\ndef broken(workspace): return 7"
     )
     graded = task.pytest()
     graded.assert_grader_error()
@@ -79,9 +81,8 @@ def test_planted_rewards_are_gone_after_a_grader_error(task):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_planted_rewards_are_gone_after_an_interruption(task, number):
     task.out.parent.mkdir(parents=True)
-    task.checks(
-        f"rk.file_exists('.')\nrk.command_succeeds({plant(task) + '; echo $$ > p; mv p ready; sleep 300'!r}, timeout=300)"
-    )
+    command = plant(task) + "; echo $$ > p; mv p ready; sleep 300"
+    task.checks(f"rk.file_exists('.')\nrk.command_succeeds({command!r}, timeout=300)")
     process = start(task, task.pytest_command("--reward-on-error=zero"))
     while not (task.workspace / "ready").exists() and process.poll() is None:
         time.sleep(0.02)

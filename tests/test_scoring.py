@@ -10,7 +10,8 @@ CRITERION = "[[criterion]]\ndescription = 'It is good'\n"
 
 
 def gives(value, weight=1):
-    return f"criterion(shared=True)(lambda workspace: {value})(weight={weight}, name='{value} at {weight}')\n"
+    options = f"weight={weight}, name='{value} at {weight}'"
+    return f"criterion(shared=True)(lambda workspace: {value})({options})\n"
 
 
 @pytest.fixture(autouse=True)
@@ -89,7 +90,8 @@ def test_aggregation_option_fills_levels_that_set_none_and_adds_reward(task):
     task.checks(PASS + FAIL, "a/x.py").checks(PASS + FAIL, "b/x.py")
     task.tests(
         {
-            "b/reward.toml": "[scoring.x]\naggregation = 'weighted-mean'\n[[reward]]\naggregation = 'weighted-mean'"
+            "b/reward.toml": "[scoring.x]\naggregation = 'weighted-mean'\n"
+            "[[reward]]\naggregation = 'weighted-mean'"
         }
     )
     assert task.pytest("--reward-aggregation=any-pass").rewards == {"reward": 1, "a": 1, "b": 0.5}
@@ -108,7 +110,8 @@ def test_a_crash_in_a_penalty_applies_the_penalty(task):
     task.checks(PASS).checks("@criterion\ndef cheated(workspace): raise OSError", "penalties.py")
     task.tests(
         {
-            "reward.toml": "[[reward]]\nname = 'reward'\naggregation = 'weighted-sum'\nweights = { penalties = -1 }"
+            "reward.toml": "[[reward]]\nname = 'reward'\naggregation = 'weighted-sum'\n"
+            "weights = { penalties = -1 }"
         }
     )
     graded = task.launch()
@@ -207,7 +210,8 @@ def test_plain_tests_are_all_or_nothing_until_they_ask_for_scoring(task):
 
 
 def test_required_pass_leaves_out_optional_tests(task):
-    source = "import pytest\n{}def test_a(): pass\n@pytest.mark.reward(optional=True)\ndef test_b(): assert 0\n"
+    source = "import pytest\n{}def test_a(): pass\n"
+    source += "@pytest.mark.reward(optional=True)\ndef test_b(): assert 0\n"
     task.tests(
         {
             "test_x.py": source.format(""),

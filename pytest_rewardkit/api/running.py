@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_rewardkit.errors import GraderError
+from pytest_rewardkit.startup import no_garbage_yet
 
 StrPath = str | os.PathLike[str]
 Rewards = dict[str, float]
@@ -85,13 +86,9 @@ def _grade(
 
 
 def _serve(request: str) -> None:
-    import gc
+    with no_garbage_yet():
+        from pytest_rewardkit.session import engine, trees
 
-    gc.disable()  # while importing, when nothing is garbage yet
-    from pytest_rewardkit.session import engine, trees
-
-    gc.freeze()
-    gc.enable()
     roots, options, workers, prefixed, answer = json.loads(request)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     try:

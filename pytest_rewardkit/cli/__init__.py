@@ -7,6 +7,8 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
+from pytest_rewardkit.startup import no_garbage_yet
+
 SUBCOMMANDS = {
     "regrade": "grade saved submissions, or a whole Harbor job, again",
     "calibrate": "measure the judges against labels",
@@ -18,7 +20,9 @@ SUBCOMMANDS = {
 def main(arguments: Sequence[str]) -> int:
     started = time.monotonic()
     if arguments and arguments[0] in SUBCOMMANDS:
-        code: int = importlib.import_module(f"{__name__}.{arguments[0]}").main(arguments[1:])
+        with no_garbage_yet():
+            command = importlib.import_module(f"{__name__}.{arguments[0]}")
+        code: int = command.main(arguments[1:])
         return code
     # Modules in the workspace must not stand in for ours, pytest's or Python's own.
     from_variable = {
@@ -34,15 +38,13 @@ def main(arguments: Sequence[str]) -> int:
         and not entry.endswith("-packages")
     ]
     sys.path[:] = [entry for entry in sys.path if entry not in held]
-    from pytest_rewardkit.cli.launcher import main as launch
+    with no_garbage_yet():
+        from pytest_rewardkit.cli.launcher import main as launch
 
     return launch(arguments, held, started)
 
 
 def console() -> NoReturn:
-    import gc
-
-    gc.disable()  # while importing, when nothing is garbage yet
     try:
         code = main(sys.argv[1:])
     except KeyboardInterrupt:

@@ -1,7 +1,6 @@
 """`pytest-rewardkit TESTS...`: grade one workspace."""
 
 import argparse
-import gc
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from pytest_rewardkit.errors import ConfigError
 from pytest_rewardkit.options import OPTIONS
 from pytest_rewardkit.report.comparison import format_comparison
 from pytest_rewardkit.settings import DEFAULT_OUT
+from pytest_rewardkit.startup import no_garbage_yet
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -50,10 +50,9 @@ def main(arguments: Sequence[str], held_path: Sequence[str], started: float) -> 
         for option in OPTIONS:
             after.add_argument(option.flag, dest=option.name, **option.argument)
         extra = after.parse_known_args(extra, given)[1]
-    from pytest_rewardkit.session import engine, trees
+    with no_garbage_yet():
+        from pytest_rewardkit.session import engine, trees
 
-    gc.freeze()
-    gc.enable()
     values = values_of(given)
     try:
         results = trees.grade_trees(

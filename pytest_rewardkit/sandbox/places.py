@@ -104,7 +104,7 @@ class Places:
                 raise SubmissionError(f"{located} is a link into the tests tree")
             if not (may_leave or within(real, workspace) or self._stays_home(located, real)):
                 raise SubmissionError(f"{located} is a link that leads out, to {real}")
-        return Path(real)
+        return located if real == str(located) else Path(real)
 
     def _stays_home(self, located: Path, real: str) -> bool:
         if within(located, self.workspace):

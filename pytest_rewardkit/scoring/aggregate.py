@@ -59,5 +59,5 @@ def combine(terms: Sequence[Term], aggregation: str, threshold: float) -> Bounds
     return Bounds(apply(worst), apply(best))
 
 
-def rounded(value: Exact) -> float:
+def rounded(value: Exact | float) -> float:
     return round(float(value), 4) + 0.0  # adding 0.0 turns -0.0 into 0.0

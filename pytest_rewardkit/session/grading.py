@@ -1,6 +1,7 @@
 """The plugin of a grading session. It sets pytest up, registers the rest, and sums up."""
 
 import contextlib
+import gc
 import hashlib
 import os
 import pickle
@@ -23,6 +24,7 @@ from pytest_rewardkit.session.run import Run
 from pytest_rewardkit.session.running import Running
 from pytest_rewardkit.session.state import State
 from pytest_rewardkit.session.supervisor import CONFTEST
+from pytest_rewardkit.startup import use_bytecode
 
 RUN_FILE = "run"
 
@@ -64,6 +66,7 @@ class Grading:
     ) -> Generator[None, object, object]:
         state = self._state
         aliases.install()
+        use_bytecode()
         self._set_defaults(early_config)
         cleanup = contextlib.ExitStack()
         early_config.add_cleanup(cleanup.close)
@@ -123,9 +126,15 @@ class Grading:
         self._outcome = state.run.outcome(state.journal.read())
         if self._outcome.rewards is None:
             session.exitstatus = GRADER_ERROR_EXIT_CODE
+        if state.supervised:
+            gc.freeze()  # pytest is about to collect several times, and this process to end
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
+        if terminalreporter.config.option.durations is None:
+            # pytest searches all of these for each failure, to show what its teardown printed.
+            quiet = terminalreporter.stats.get("", [])
+            quiet[:] = [report for report in quiet if "teardown" in str(report.sections)]
         yield
         state = self._state
         lines = summary(self._outcome) if self._outcome else [] if self._grades else self._preview()

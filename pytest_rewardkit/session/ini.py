@@ -55,7 +55,9 @@ def ini_values(root: Path) -> dict[str, Any]:
     table, values = ini_table(root), {}
     for option in OPTIONS:
         if value := table.get(option.key):
-            if option.metavar == "K=V" and isinstance(value, str):
+            if option.metavar in ("PATH", "DIR"):
+                value = root / str(value)
+            elif option.metavar == "K=V" and isinstance(value, str):
                 value = value.strip().splitlines()
-            values[option.name] = root / value if option.metavar in ("PATH", "DIR") else value
+            values[option.name] = value
     return values

@@ -28,12 +28,10 @@ def launch(
         return engine.refuse(settings.out, str(error))
     root, ini = settings.tests, own_ini(settings.tests)
     arguments = [f"--config-file={ini or os.devnull}", f"--rootdir={root}", f"--confcutdir={root}"]
-    if not (extra or _may_need_plugins(layout)):
-        # Loading them all takes longer than the rest of a usual run.
-        arguments += [
-            "--disable-plugin-autoload",
-            *(["-p", "pytest_rewardkit.plugin"] if ini else []),
-        ]
+    if extra or _may_need_plugins(layout):
+        arguments += ["-p", "rewardkit"]  # first, which makes the others quicker to import
+    else:  # loading them all takes longer than the rest of a usual run
+        arguments += ["--disable-plugin-autoload", *(["-p", "rewardkit"] if ini else [])]
     verbose = any(word.startswith(("-v", "--verbose", "--co", "--pdb")) for word in extra)
     paths = [word for word in extra if not word.startswith("-") and _is_in(word, root)]
     arguments += [*(() if verbose else _TERSE), *extra, *([] if paths else [str(root)])]

@@ -1,5 +1,6 @@
 """Scores on pytest's reports, where xdist, JUnit and the terminal all find them."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -8,6 +9,7 @@ import pytest
 from pytest_rewardkit.scoring.score import Score
 
 _Phase = Literal["setup", "call", "teardown"]
+_Location = tuple[str, int | None, str]
 
 
 def attach(report: pytest.TestReport, score: Score) -> None:
@@ -37,7 +39,7 @@ def shortfall(score: Score) -> str:
     return f"scored {score.value:.4g}: {score.reason or score.description}"
 
 
-def announce(hook: Any, location: tuple[str, int | None, str], score: Score) -> None:
+def announce(hook: Any, location: _Location, score: Score) -> None:
     """Report a score that did not come from running the item here and now."""
     nodeid = score.nodeid or ""
     outcome: Literal["passed", "failed", "skipped"] = "passed" if score.passed else "failed"
@@ -45,14 +47,23 @@ def announce(hook: Any, location: tuple[str, int | None, str], score: Score) -> 
     if score.status in ("skipped", "ignored", "not-scored"):
         outcome, reason = "skipped", (location[0], (location[1] or 0) + 1, score.reason)
     hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
-    phases: tuple[_Phase, ...] = ("setup", "call", "teardown")
-    for when in phases:
-        if when == "call":
-            report = pytest.TestReport(
-                nodeid, location, {}, outcome, reason, when, duration=score.duration or 0
-            )
-        else:
-            report = pytest.TestReport(nodeid, location, {}, "passed", None, when)
-        attach(report, score)
-        hook.pytest_runtest_logreport(report=report)
-    hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
+    hook.pytest_runtest_logreport(report=empty(nodeid, location, "setup"))
+    report = pytest.TestReport(
+        nodeid, location, {}, outcome, reason, "call", duration=score.duration or 0
+    )
+    attach(report, score)
+    hook.pytest_runtest_logreport(report=report)
+    finish(hook, location, score)
+
+
+def finish(hook: Any, location: _Location, score: Score, sections: Sequence[Any] = ()) -> None:
+    """A teardown that had nothing to do."""
+    report = empty(score.nodeid or "", location, "teardown")
+    report.sections += sections
+    attach(report, score)
+    hook.pytest_runtest_logreport(report=report)
+    hook.pytest_runtest_logfinish(nodeid=score.nodeid, location=location)
+
+
+def empty(nodeid: str, location: _Location, when: _Phase) -> pytest.TestReport:
+    return pytest.TestReport(nodeid, location, {}, "passed", None, when)

@@ -16,7 +16,7 @@ from pytest_rewardkit.judges.credentials import redact
 from pytest_rewardkit.sandbox.processes import newest_pid
 from pytest_rewardkit.scoring.fold import not_scored
 from pytest_rewardkit.scoring.score import Score
-from pytest_rewardkit.session import blame, reports
+from pytest_rewardkit.session import bare, blame, reports
 from pytest_rewardkit.session.journal import Began, Ended, Scaffolded
 from pytest_rewardkit.session.nodes import CheckItem
 from pytest_rewardkit.session.run import crashed
@@ -32,6 +32,7 @@ class Running:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._directory = os.getcwd()
+        self._unobserved = bare.is_unobserved(session.config)
         if any(not isinstance(item, CheckItem) for item in session.items):
             session.config.pluginmanager.register(_Guards(self._state))
 
@@ -55,6 +56,15 @@ class Running:
             from pytest_rewardkit.session.isolation import run_isolated
 
             run_isolated(item, nextitem, state)
+            return True
+        # A file's last check takes the long way, on which pytest takes its collectors down.
+        is_followed = nextitem and nextitem.parent is item.parent
+        if self._unobserved and type(item) is CheckItem and is_followed and not item.own_markers:
+            report = bare.run(item)
+            state.run.return_to(self._directory)
+            score = reports.score_on(report)
+            assert score
+            reports.finish(item.ihook, item.location, score, report.sections)
             return True
         return None
 

@@ -4,6 +4,7 @@ This process imports no check file, so nothing that the submission does can stop
 """
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -19,6 +20,7 @@ from pytest_rewardkit.session.run import DEADLINE, Run
 MAX_RESTARTS = 1000
 _UNEXPLAINED_RESTARTS = 2
 _TICK_SECONDS = 0.05
+_ALLOCATIONS_PER_COLLECTION = 50_000  # items and reports all live on; the default wastes a fifth
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 CONFTEST = "conftest.py"
 
@@ -84,6 +86,7 @@ class Supervisor:
 
     def _watch(self, body: Callable[[], int]) -> int:
         settings = self._run.settings
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         self._session = fork(body)
         if self._stopped:
             processes.kill([self._session])
