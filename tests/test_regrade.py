@@ -96,7 +96,8 @@ def test_an_edit_regrades_all_and_the_summary_names_what_changed(task, batch):
     assert [row["changed"] for row in done.rows] == ["no", "yes", "no", "yes"]
 
     # A tree that is broken for a while loses nothing that was graded.
-    broken = task.checks("def broken(:") and batch.regrade()
+    task.checks("def broken(:")
+    broken = batch.regrade()
     assert (broken.code, set(broken.rewards.values())) == (2, {None})
     assert "Rewards changed" not in broken.output
     (cause,) = broken.section("Grader errors")
@@ -168,6 +169,7 @@ def test_an_interrupted_run_goes_on_where_it_was(task, batch, number, arguments)
     done = batch.regrade()
     assert done.rewards == dict.fromkeys("abcd", 1) and "3 of 4 are graded" in done.output
     assert before.items() < graded_at(batch).items()
+    assert sorted(os.listdir(batch.out / "submissions")) == list("abcd")
 
 
 def test_resuming_grades_only_what_may_have_changed(task, batch):

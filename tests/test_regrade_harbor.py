@@ -169,6 +169,11 @@ def test_a_job_is_of_one_task_and_may_be_unfinished(batch):
     write_files(job, {"b/config.json": '{"trial_name": "b"}', "b/agent/log.txt": ""})
     found = find_submissions([job])
     assert [(one.name, one.previous) for one in found] == [("a", {"reward": 1}), ("b", None)]
+    shutil.copytree(job, jobs := job.with_name("jobs") / "nightly")
+    with pytest.raises(ConfigError, match="a folder of jobs"):
+        find_submissions([jobs.parent])
+    (job / "result.json").unlink()
+    assert find_submissions([job]) == found
     batch.trial("c", {}, task_name="other")
     with pytest.raises(ConfigError, match=r"several tasks \(other, task\)"):
         find_submissions([job])

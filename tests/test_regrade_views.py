@@ -178,6 +178,23 @@ def test_hard_coded_paths_are_refused_without_mounts(task, batch, files, named):
 
 
 @on("docker")
+def test_a_workers_refusal_ends_the_run(task, batch):
+    task.checks("rk.command_succeeds('cat /app/out.txt')")
+    batch.workspaces(a="", b="").regrade("-n", "2").assert_refused("checks.py:3: /app")
+
+
+@on("docker")
+def test_cached_verdicts_hold_though_each_copy_has_a_new_path(task, batch, model):
+    judge = '[judge]\nfiles = ["/app/out.txt"]\n[[criterion]]\ndescription = "Clear"'
+    task.tests({"judge.toml": judge})
+    cache = ["--cache", task.tree / "verdicts"]
+    batch.workspaces(a="text").regrade(*cache).assert_all_pass()
+    task.checks("rk.file_exists('out.txt')")
+    batch.regrade(*cache, "--replay").assert_all_pass()
+    assert len(model.requests) == 1
+
+
+@on("docker")
 def test_without_mounts_only_real_uses_of_a_path_count(task, batch):
     task.tests({"test.sh": "pytest /tests", "notes.md": "/app"}).checks('''
         """Grades /app."""

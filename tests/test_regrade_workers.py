@@ -16,14 +16,13 @@ from support.task import write_files
 from pytest_rewardkit.sandbox.processes import descendants, is_alive, kill
 
 SERVER = """
-import sys
 from execnet.gateway_base import get_execmodel
 from execnet.script import socketserver
 
 socketserver.execmodel = get_execmodel("thread")
 listening = socketserver.bind_and_listen("127.0.0.1:0", socketserver.execmodel)
 print(listening.getsockname()[1], flush=True)
-socketserver.startserver(listening, loop=sys.argv[1] == "True")
+socketserver.startserver(listening, loop=True)
 """
 # On the host called "doomed", a submission numbered $FROM or more waits to be killed.
 NUMBERED = """
@@ -63,8 +62,8 @@ def serve(task):
     """Starts a socket worker, and gives its process and its --tx."""
     with contextlib.ExitStack() as stack:
 
-        def start(loop=True, **variables):
-            command = [sys.executable, "-c", SERVER, str(loop)]
+        def start(**variables):
+            command = [sys.executable, "-c", SERVER]
             environment = task.environment() | variables
             process = stack.enter_context(
                 subprocess.Popen(command, env=environment, cwd=task.folder, stdout=subprocess.PIPE)

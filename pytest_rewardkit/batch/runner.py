@@ -13,8 +13,11 @@ from pytest_rewardkit.batch.jobs import Job, JobResult
 from pytest_rewardkit.batch.zygote import Zygote, with_version
 from pytest_rewardkit.errors import ConfigError
 from pytest_rewardkit.sandbox.places import within
+from pytest_rewardkit.sandbox.scratch import discard
 from pytest_rewardkit.settings import DEFAULT_TESTS, Settings
 from pytest_rewardkit.tree.layout import Layout, scan
+
+_LIMITS = ".rewardkit-limits-"
 
 
 def run_jobs(
@@ -92,7 +95,9 @@ def _with_shared_limits(settings: Settings, jobs: Sequence[Job]) -> Iterator[Set
         return
     beside = Path(os.path.commonpath([job.out.parent for job in jobs]))
     beside.mkdir(parents=True, exist_ok=True)
+    for stale in beside.glob(f"{_LIMITS}*"):  # of a run that was killed
+        discard(stale)
     with tempfile.TemporaryDirectory(
-        prefix=".limits-", dir=beside, ignore_cleanup_errors=True
+        prefix=_LIMITS, dir=beside, ignore_cleanup_errors=True
     ) as folder:
         yield replace(settings, shared_limits=Path(folder))

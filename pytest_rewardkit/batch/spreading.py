@@ -83,7 +83,8 @@ class Spread:
     def pytest_configure_node(self, node: Any) -> None:
         self._unreached.pop(0)
         environment = self._environment if node.gateway.spec.popen else None
-        run = self.settings, self.digest, self._jobs, environment
+        # Each worker collects every job, and unpacks only its own: packed, they are small.
+        run = self.settings, self.digest, list(map(pickle.dumps, self._jobs)), environment
         node.workerinput[worker.RUN] = pickle.dumps(run)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

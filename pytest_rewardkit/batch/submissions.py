@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from pytest_rewardkit.sandbox.places import within
 from pytest_rewardkit.settings import DEFAULT_TRAJECTORY, DEFAULT_WORKSPACE
 
 _STEPS = "steps"
+_FILES_OF_A_JOB = ("config.json", "lock.json", "result.json", "job.log")
 # Beside a workspace folder, after its name: its trajectory, or all of its /logs/agent.
 _TRAJECTORY_SUFFIX, _LOGS_SUFFIX = f".{DEFAULT_TRAJECTORY.name}", ".agent"
 
@@ -146,9 +147,20 @@ def _in_folder(folder: Path) -> list[Submission]:
         return _in_trial(folder)
     if folder.parent.name == _STEPS and _trial_record(folder.parents[1]):
         return [step for step in _in_trial(folder.parents[1]) if step.trial == folder.resolve()]
-    if "n_total_trials" in _read(folder / "result.json") and (folder / "config.json").is_file():
+    if _is_job(folder) or _holds_only(folder, _trial_record):
         return _in_job(folder)
+    if _holds_only(folder, _is_job):
+        raise ConfigError(f"{folder} is a folder of jobs. Name the jobs in it")
     return [_of_workspace(folder)]
+
+
+def _is_job(folder: Path) -> bool:
+    return "n_total_trials" in _read(folder / "result.json") and (folder / "config.json").is_file()
+
+
+def _holds_only(folder: Path, is_kind: Callable[[Path], object]) -> bool:
+    entries = [entry for entry in folder.glob("[!.]*") if entry.name not in _FILES_OF_A_JOB]
+    return bool(entries) and all(map(is_kind, entries))
 
 
 def _of_workspace(folder: Path) -> Submission:

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 import pytest
 
-from pytest_rewardkit.batch.jobs import Job
 from pytest_rewardkit.batch.zygote import Zygote
 from pytest_rewardkit.errors import ConfigError
 
@@ -16,13 +15,14 @@ RUN, RESULT, REFUSAL = "rewardkit_run", "rewardkit_result", "rewardkit_refusal"
 
 
 class _JobItem(pytest.Item):
-    def __init__(self, *, job: Job, zygote: Zygote, **arguments: Any) -> None:
+    def __init__(self, *, job: bytes, zygote: Zygote, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._job, self._zygote = job, zygote
 
     def runtest(self) -> None:
         try:
-            said = RESULT, json.dumps(msgspec.to_builtins(self._zygote.grade(self._job)))
+            result = self._zygote.grade(pickle.loads(self._job))
+            said = RESULT, json.dumps(msgspec.to_builtins(result))
         except ConfigError as error:
             said = REFUSAL, str(error)
         self.user_properties.append(said)
