@@ -9,6 +9,7 @@ from types import ModuleType
 
 # The pytest plugins that come with us. No assert of an author's is in them.
 _PLUGINS = ("pytest_rewardkit", "anyio", "huggingface_hub", "pytest_asyncio", "xdist")
+_MARK = "PYTEST_DONT_REWRITE"
 
 
 class _AsCompiled:
@@ -29,6 +30,9 @@ def use_bytecode() -> None:
     if _FINDER in sys.meta_path:
         sys.meta_path.remove(_FINDER)
     sys.meta_path.insert(0, _FINDER)
+    for module in filter(None, map(sys.modules.get, _PLUGINS)):
+        if _MARK not in (module.__doc__ or ""):  # or the next session warns that it came too late
+            module.__doc__ = f"{module.__doc__ or ''}\n{_MARK}"
 
 
 @contextlib.contextmanager

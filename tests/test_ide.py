@@ -83,4 +83,6 @@ def test_a_breakpoint_in_a_shared_criterion_is_hit_when_one_item_runs(task, unus
         assert (frame["name"], frame["line"]) == ("rows", 6)
         assert ide.ask("evaluate", expression="found", frameId=frame["id"])["result"] == "3"
         ide.ask("continue", threadId=thread)
-        assert "1 passed" in process.communicate(timeout=120)[0]
+        assert any("1 passed" in line for line in process.stdout)
+        ide.ask("disconnect")
+        assert process.wait(timeout=120) == 0

@@ -365,4 +365,4 @@ def test_a_submission_that_deletes_the_workspace_is_no_grader_error(task):
         rk.command_succeeds("true")
     """)
     ).checks("rk.file_exists('y')", "more.py")
-    assert task.launch().reward == round(1 / 6, 4)
+    assert list(task.launch().values.values()) == [1, 0, 1, 0]

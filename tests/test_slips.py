@@ -71,6 +71,12 @@ def test_a_bad_option_still_removes_the_old_reward(task):
     task.pytest("--no-such-option").assert_grader_error()
 
 
+def test_a_run_that_cannot_begin_replaces_the_old_page(task):
+    (page := task.folder / "page.html").write_text("an earlier reward")
+    task.launch("--html", page, "--timeout", "soon").assert_grader_error("--reward-timeout")
+    assert "--reward-timeout" in page.read_text()
+
+
 def test_a_criterion_called_inside_a_test_is_refused_since_it_would_always_pass(task):
     task.tests({"test_x.py": IMPORTS + "def test_a(): assert rk.file_exists('absent')"})
     task.pytest().assert_grader_error("does not run one")

@@ -94,7 +94,7 @@ def _serve(request: str) -> None:
     try:
         results = trees.grade_trees(roots, options, workers, prefixed=prefixed)
     except GraderError as error:
-        results = {"": engine.refuse(Path(options["out"]).absolute(), str(error))}
+        results = {"": engine.refuse(str(error), options["out"], options.get("html"))}
     outcomes = {label: result.outcome for label, result in results.items()}
     errors = [
         error for found in outcomes.values() if found.rewards is None for error in found.errors

@@ -1,9 +1,7 @@
 """`pytest-rewardkit TESTS...`: grade one workspace."""
 
 import argparse
-import os
 from collections.abc import Sequence
-from pathlib import Path
 
 import pytest_rewardkit
 from pytest_rewardkit.cli import SUBCOMMANDS
@@ -59,9 +57,7 @@ def main(arguments: Sequence[str], held_path: Sequence[str], started: float) -> 
             given.trees, values, given.workers, extra, held_path=held_path, started=started
         )
     except ConfigError as error:
-        return engine.refuse(
-            Path(os.path.abspath(values["out"] or DEFAULT_OUT)), str(error)
-        ).exit_code
+        return engine.refuse(str(error), values["out"] or DEFAULT_OUT, values["html"]).exit_code
     rewards = {label: result.outcome.rewards or {} for label, result in results.items()}
     if table := format_comparison(rewards):
         print(f"\n{table}")

@@ -24,13 +24,14 @@ from pytest_rewardkit.report.details import details
 from pytest_rewardkit.report.outcome import Outcome
 from pytest_rewardkit.report.summary import summary
 from pytest_rewardkit.sandbox import modes, places, processes
-from pytest_rewardkit.sandbox.places import Places
+from pytest_rewardkit.sandbox.places import Places, StrPath
 from pytest_rewardkit.sandbox.scratch import run_folder
 from pytest_rewardkit.session.grading import Grading
 from pytest_rewardkit.session.journal import Failed, Journal
 from pytest_rewardkit.session.run import Run
 from pytest_rewardkit.session.supervisor import Supervisor
 from pytest_rewardkit.settings import Settings
+from pytest_rewardkit.startup import use_bytecode
 from pytest_rewardkit.tree.layout import Layout, scan
 
 _ONLY_LOOK = {
@@ -98,12 +99,15 @@ def grade(request: Request) -> Result:
     """Run the session, and publish what came of it."""
     settings = request.settings
     aliases.install()
+    use_bytecode()
     try:
         if settings.out:
             outputs.clear(settings.out)
+        if settings.html and request.grades:
+            settings.html.unlink(missing_ok=True)
         layout = request.layout or scan_tree(settings)
     except (GraderError, OSError) as error:
-        return refuse(settings.out, str(error))
+        return refuse(str(error), settings.out, settings.html)
     with _environment(_variables(settings)), run_folder() as scratch:
         run, journal = _prepare(request, layout, scratch), Journal(scratch)
         supervisor = Supervisor(run, journal)
@@ -138,11 +142,13 @@ def grade(request: Request) -> Result:
             return _publish(outcome, settings, _record(run, outcome), run.secrets)
 
 
-def refuse(out: Path | None, cause: str) -> Result:
+def refuse(cause: str, out: StrPath | None, page: StrPath | None = None) -> Result:
     """End a run that cannot begin."""
     outcome = Outcome(errors=[cause])
     show(outcome, [])
-    return _publish(outcome, Settings(out=out), {"grader_errors": [cause], "published": False}, [])
+    out, page = (Path(path).absolute() if path else None for path in (out, page))
+    record = {"grader_errors": [cause], "published": False}
+    return _publish(outcome, Settings(out=out, html=page), record, [])
 
 
 def show(outcome: Outcome, secrets: list[str]) -> None:

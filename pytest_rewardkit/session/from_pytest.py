@@ -40,9 +40,7 @@ def take_over(config: pytest.Config) -> int:
                 "cannot tell where the tests tree is: name it with --reward-tests=DIR"
             )
     except ConfigError as error:
-        return engine.refuse(
-            Path(os.path.abspath(values["out"])) if values["out"] else None, str(error)
-        ).exit_code
+        return engine.refuse(str(error), values["out"], values["html"]).exit_code
     has_ini = config.inipath not in (None, Path(os.devnull))
     if not (has_ini or settings.tests.is_relative_to(workspace)):
         arguments.insert(0, f"--confcutdir={settings.tests}")

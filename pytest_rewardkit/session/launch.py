@@ -11,6 +11,11 @@ from pytest_rewardkit.settings import Settings
 from pytest_rewardkit.tree.layout import Layout
 
 _HELD_VARIABLES = ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTHONPATH")
+# pytest's own plugins that a tree which never mentions pytest cannot use.
+_FOR_TESTS_ONLY = (
+    *("doctest", "junitxml", "legacypath", "monkeypatch", "pastebin", "recwarn", "stepwise"),
+    *("subtests", "tmpdir", "unittest"),
+)
 _TERSE = ("-q", "--tb=no", "-rN", "--no-header")
 
 
@@ -25,12 +30,13 @@ def launch(
     try:
         layout = engine.scan_tree(settings)
     except (GraderError, OSError) as error:
-        return engine.refuse(settings.out, str(error))
+        return engine.refuse(str(error), settings.out, settings.html)
     root, ini = settings.tests, own_ini(settings.tests)
     arguments = [f"--config-file={ini or os.devnull}", f"--rootdir={root}", f"--confcutdir={root}"]
-    if extra or _may_need_plugins(layout):
+    if not all(word.startswith("--deselect=") for word in extra) or _may_need_plugins(layout):
         arguments += ["-p", "rewardkit"]  # first, which makes the others quicker to import
     else:  # loading them all takes longer than the rest of a usual run
+        arguments += [f"-pno:{name}" for name in _FOR_TESTS_ONLY]
         arguments += ["--disable-plugin-autoload", *(["-p", "rewardkit"] if ini else [])]
     verbose = any(word.startswith(("-v", "--verbose", "--co", "--pdb")) for word in extra)
     paths = [word for word in extra if not word.startswith("-") and _is_in(word, root)]

@@ -35,6 +35,9 @@ class Running:
         self._unobserved = bare.is_unobserved(session.config)
         if any(not isinstance(item, CheckItem) for item in session.items):
             session.config.pluginmanager.register(_Guards(self._state))
+        asks = any(map(_asks_a_judge, session.items))
+        if asks and not (self._state.is_worker or session.config.option.collectonly):
+            self._state.desk.expect_calls()  # so that litellm's import overlaps the tests
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(
@@ -176,6 +179,14 @@ class Running:
         ):
             return "partial", "p", (f"PARTIAL ({fields['value']:.4g})", {"yellow": True})
         return None
+
+
+def _asks_a_judge(item: pytest.Item) -> bool:
+    """By our fixture, and not by one of the author's with its name."""
+    if not isinstance(item, pytest.Function):
+        return False
+    definitions = item._fixtureinfo.name2fixturedefs.get("judge", ())
+    return any(found.func.__module__.startswith("pytest_rewardkit") for found in definitions[-1:])
 
 
 def _is_assertion(error: BaseException | None, entry: Entry) -> bool:
