@@ -68,7 +68,8 @@ def test_a_real_job_gets_the_same_rewards_and_an_edit_shows_where_it_bites(task,
     counts = {file.parents[2].name: int(file.read_text()) for file in job.glob("*/*/app/count.txt")}
     bitten = sorted(name for name, count in counts.items() if count > 2)
     assert len(bitten) == 2
-    for batch.out in (batch.out, tmp_path / "fresh"):  # against the last regrade, and Harbor
+    for out in (batch.out, tmp_path / "fresh"):  # against the last regrade, and Harbor
+        batch.out = out
         edited = batch.regrade("--html", tmp_path / "report.html", submissions=[job])
         named = edited.section("Rewards changed for 2 of 5 ")
         assert [entry.partition(":")[0] for entry in named] == bitten

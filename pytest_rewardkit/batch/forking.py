@@ -22,8 +22,7 @@ from pytest_rewardkit.sandbox import linux, processes
 from pytest_rewardkit.sandbox.files import locked
 from pytest_rewardkit.sandbox.forks import Child
 from pytest_rewardkit.sandbox.places import within
-from pytest_rewardkit.sandbox.scratch import discard
-from pytest_rewardkit.sandbox.scratch import run_folder
+from pytest_rewardkit.sandbox.scratch import discard, run_folder
 from pytest_rewardkit.session import engine
 from pytest_rewardkit.session.launch import launch
 from pytest_rewardkit.settings import Settings

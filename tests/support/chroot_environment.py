@@ -1,4 +1,4 @@
-"""A Harbor environment without Docker, and an agent. They run in Harbor's own interpreter, as root."""
+"""A Harbor environment without Docker, and an agent. They run in Harbor's Python, as root."""
 
 import asyncio
 import itertools
