@@ -3,7 +3,7 @@
 import json
 import os
 
-from support.agents import YES, judge_file
+from support.agents import YES, agent_file
 from support.task import IMPORTS, write_files
 
 from benchmarks.harness import Row, benchmark
@@ -43,7 +43,7 @@ def agents(case):
     (case.folder / "bin/fx").chmod(0o755)
     case.env["PATH"] = f"{case.folder}/bin{os.pathsep}{os.environ['PATH']}"
     criteria = [f"criterion {n}" for n in range(6)]
-    case.tests({"judge.toml": judge_file("fx", 'mode = "individual"', criteria)})
+    case.tests({"judge.toml": agent_file("fx", 'mode = "individual"', criteria)})
     serial, together = case.race(*(case.launcher("--max-concurrent-agent", n) for n in (1, 3)))
     assert together.rewards == {"reward": 1}
     work = "6 scripted agent runs of 2 s, 3 at a time, against our 1 at a time"

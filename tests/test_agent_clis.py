@@ -12,7 +12,7 @@ from support.agents import (
     YES,
     Shell,
     Tool,
-    judge_file,
+    agent_file,
     only_loopback,
     reply,
     stdio_server,
@@ -21,6 +21,7 @@ from support.agents import (
 )
 from support.hosts import hosted
 from support.models import Model, Raw
+from support.panels import error
 from support.task import BIN, tool, write_files
 
 from pytest_rewardkit.sandbox.listings import content_digest
@@ -64,7 +65,7 @@ def test_it_reads_writes_uses_a_server_and_gives_a_verdict(task, model, agent, n
         atif-trajectory = "/logs/agent/trajectory.json"
         {stdio_server("${GREETING}")}allowed_tools = ["ping"]
     """
-    task.tests({"judge.toml": judge_file(agent, settings), "answer.md": "it was the pump"})
+    task.tests({"judge.toml": agent_file(agent, settings), "answer.md": "it was the pump"})
     write_files(task.logs, {"agent/trajectory.json": "a plain transcript"})
     task.env |= {"GREETING": "filled-in", "OF_THE_TASK": "for-its-commands"}
     model.script = steps(
@@ -177,7 +178,7 @@ def test_nothing_in_the_workspace_configures_the_judge(task, model, agent):
     marks = plant_configuration(task, model)
     task.env["PATH"] = f"{task.workspace}/bin:bin:{task.env['PATH']}"
     criterion = "The $grade and the $total in @notes.txt cost $5"
-    task.tests({"judge.toml": judge_file(agent, criteria=[criterion])})
+    task.tests({"judge.toml": agent_file(agent, criteria=[criterion])})
     main = task.workspace / "src/main.py"
     read = (
         Tool("Read", {"file_path": str(main)}) if agent == "claude-code" else Shell(f"cat {main}")
@@ -215,10 +216,10 @@ def test_control_the_same_files_configure_a_cli_left_to_itself(task, model, agen
 
 
 @both
-@pytest.mark.parametrize("host", ["docker"])
-def test_a_long_prompt_and_an_answer_in_prose_in_a_default_container(task, model, agent):
+@pytest.mark.parametrize(("host", "backend"), [("docker", "copy"), ("user", "overlayfs")])
+def test_a_long_prompt_and_an_answer_in_prose(task, model, agent, backend):
     long = "It holds. " + "word " * 60_000 + "the end"
-    task.tests({"judge.toml": judge_file(agent, criteria=[long])})
+    task.tests({"judge.toml": agent_file(agent, criteria=[long])})
     second = steps(Shell("rm report.md && echo gone"), YES)
     model.script = lambda request: (
         second(request)
@@ -231,15 +232,12 @@ def test_a_long_prompt_and_an_answer_in_prose_in_a_default_container(task, model
     assert "gone" in tool_results(model.requests[-1])[0]
     assert (task.workspace / "report.md").exists()
     detail = graded.details["reward"]
-    assert (detail["calls"], len(detail["judge_logs"]), detail["isolation"]) == (2, 2, "copy")
+    assert (detail["calls"], len(detail["judge_logs"]), detail["isolation"]) == (2, 2, backend)
 
 
 @both
 def test_failures_of_the_provider(task, model, agent):
     """One judge file for each, in one run."""
-
-    def error(status, message):
-        return Raw(status, {"type": "error", "error": {"type": "error", "message": message}})
 
     failures = {
         "key": error(401, f"invalid key {task.env[KEY[agent]]}"),
@@ -258,7 +256,7 @@ def test_failures_of_the_provider(task, model, agent):
         return failure
 
     model.script = script
-    task.tests({f"{name}.toml": judge_file(agent, criteria=[f"case-{name}"]) for name in failures})
+    task.tests({f"{name}.toml": agent_file(agent, criteria=[f"case-{name}"]) for name in failures})
     graded = task.pytest("--reward-max-agent=5")
     graded.assert_grader_error(KEY[agent], "[judge].model", "that is not allowed")
     assert {name: found["status"] for name, found in graded.criteria.items()} == {
@@ -274,7 +272,7 @@ def test_failures_of_the_provider(task, model, agent):
 
 @both
 def test_without_a_key_nothing_is_sent(task, model, agent):
-    task.tests({"judge.toml": judge_file(agent)})
+    task.tests({"judge.toml": agent_file(agent)})
     task.env[KEY[agent]] = None
     task.pytest().assert_grader_error(KEY[agent])
     assert not model.requests
@@ -292,7 +290,7 @@ def test_servers_over_http_slow_and_broken(task, model, agent):
             "slow": stdio_server("slow"),
             "broken": '[[judge.mcp_servers]]\nname = "own"\ntransport = "stdio"\ncommand = "false"',
         }
-        task.tests({f"{key}.toml": judge_file(agent, one, [key]) for key, one in servers.items()})
+        task.tests({f"{key}.toml": agent_file(agent, one, [key]) for key, one in servers.items()})
         model.script = steps(Tool("ping", {}, server="own"), YES)
         graded = task.pytest("--reward-max-agent=3")
     assert graded.values == {"http": 1, "slow": 1, "broken": 0}, graded.output
@@ -301,9 +299,16 @@ def test_servers_over_http_slow_and_broken(task, model, agent):
     assert sum("ping was run" in result for result in results) >= 2
 
 
+def test_claude_reads_a_reference_outside_the_workspace(task, model):
+    task.tests({"judge.toml": agent_file("claude-code", 'reference = "a.md"'), "a.md": "the valve"})
+    model.script = steps(Tool("Read", {"file_path": str(task.tree / "a.md")}), YES)
+    assert task.pytest().reward == 1
+    assert "the valve" in tool_results(model.requests[-1])[0]
+
+
 @pytest.mark.parametrize("forced", [False, True])
 def test_claude_takes_a_subscription_if_it_is_forced(task, model, forced):
-    task.tests({"judge.toml": judge_file("claude-code")})
+    task.tests({"judge.toml": agent_file("claude-code")})
     task.env |= {"CLAUDE_CODE_OAUTH_TOKEN": "oat-scripted", "REWARDKIT_FORCE_SUBSCRIPTION": +forced}
     model.script = steps(Shell("env"), YES)
     assert task.pytest().reward == 1
@@ -314,7 +319,7 @@ def test_claude_takes_a_subscription_if_it_is_forced(task, model, forced):
 
 @both
 def test_a_time_out_keeps_the_log_and_leaves_nothing(task, model, agent):
-    task.tests({"judge.toml": judge_file(agent, "timeout = 8")})
+    task.tests({"judge.toml": agent_file(agent, "timeout = 12")})
     released = threading.Event()
 
     def script(request):
@@ -325,7 +330,7 @@ def test_a_time_out_keeps_the_log_and_leaves_nothing(task, model, agent):
     model.script = script
     graded = task.pytest()
     released.set()
-    graded.assert_grader_error("timeout of 8 s")
+    graded.assert_grader_error("timeout of 12 s")
     assert "the pump failed" in log_of(graded)
     assert "cost_usd" not in graded.details["reward"]["usage"]
     assert not task.leftovers()

@@ -331,3 +331,89 @@ def test_a_deleted_workspace_scores_0_and_a_tmpdir_inside_it_is_refused(task):
     task.env["TMPDIR"] = task.temporary
     graded = task.run(task.pytest_command(), cwd=task.folder)
     assert graded.values == {"first": 1, "deletes": 1, "after": 0}
+
+
+@pytest.mark.parametrize("host", ["root"])
+def test_an_isolated_test_has_the_outcomes_of_any_other(task):
+    task.tests(
+        {
+            "test_outcomes.py": """
+            import os, unittest
+            import pytest
+            import rewardkit as rk
+
+            if os.environ["ISOLATED"]:
+                pytestmark = pytest.mark.reward(isolated=True)
+
+            @pytest.fixture(scope="module")
+            def broken():
+                raise OSError("no database")
+
+            @pytest.fixture
+            def breaks_later():
+                yield
+                raise OSError("cannot close")
+
+            @pytest.fixture(scope="module", params=[1, 2])
+            def number(request):
+                return request.param
+
+            @pytest.fixture(scope="module")
+            async def from_a_loop():
+                yield 1
+
+            def test_wide_fixture_fails(broken): pass
+            def test_teardown_fails(breaks_later): pass
+            def test_wide_parameter(number): assert number == 1
+            def test_records(record_property): record_property("odd", lambda: 1)
+            def test_skips(): pytest.skip("not today")
+            def test_returns_false(): return False
+            def test_exits(): pytest.exit("stop", returncode=0)
+            def test_interrupts(): raise KeyboardInterrupt
+            def test_grader_fails(): raise rk.GraderError("no licence")
+            def test_prints(capsys): print("x"); assert capsys.readouterr().out == "x\\n"
+            async def test_async_fixture(from_a_loop): assert from_a_loop == 1
+
+            @pytest.mark.skip
+            def test_ignored(): pass
+
+            @pytest.mark.xfail
+            def test_expected(): assert False
+
+            class TestOld(unittest.TestCase):
+                @classmethod
+                def setUpClass(cls):
+                    cls.ready = True
+
+                def test_class_set_up(self):
+                    assert self.ready
+
+                def test_subtests(self):
+                    for n in range(2):
+                        with self.subTest(n):
+                            assert n
+            """
+        }
+    )
+    outcomes = []
+    for task.env["ISOLATED"] in ("", "1"):
+        criteria = task.pytest().criteria
+        outcomes.append({name: (one["status"], one["value"]) for name, one in criteria.items()})
+    assert outcomes[0] == outcomes[1]
+    assert outcomes[1]["TestOld::test_class_set_up"] == ("scored", 1)
+
+
+@pytest.mark.parametrize("host", ["root"])
+def test_the_judge_fixture_sees_the_view(task, model):
+    task.tests(
+        {
+            "test_asks.py": """
+            def test_built(overlay, judge):
+                (overlay.path / "a.txt").write_text("built in the view")
+                assert judge("It is built", files=["a.txt"])
+            """
+        }
+    )
+    assert_all_pass(task.pytest("--reward-judge=openai/gpt-4o-mini"), 1)
+    assert "built in the view" in model.requests[0].text
+    assert not task.leftovers()

@@ -98,6 +98,7 @@ def assert_all_pass(graded, count):
 def test_each_probe_fails_in_a_worker_and_succeeds_without(task):
     (task.workspace / "link").symlink_to(task.tree / "answer.txt")
     (task.folder / "library.py").touch()
+    task.folder.chmod(0o777)
     task.tests({"test_probes.py": f"\n    PROBES = {PROBES!r}{PROBING}"})
     before = modes_of(task)
     graded = task.pytest("--tb=line")
@@ -365,3 +366,8 @@ class TestInterface:
         (closed / "python3").chmod(0o755)
         with pytest.raises(rk.WorkerSetupError, match="has pytest"):
             rk.Worker(env={"PATH": f"{closed}:{os.defpath}"}).call("solution:solve")
+        with pytest.raises(rk.WorkerSetupError, match="cannot run"):
+            worker.run(f"{closed}/python3 solution.py")
+        (task.workspace / "run").symlink_to(closed / "python3")
+        for command in (f"{task.workspace}/run", "sh -c 'exit 127'", "./absent"):
+            assert worker.run(command).returncode in (126, 127)

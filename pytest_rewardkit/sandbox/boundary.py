@@ -50,6 +50,7 @@ class Boundary:
                 fork(_be_init)
             if self._root:
                 self._hand_over_home()
+                self._forbid_renames(changes)
                 if self._workspace in self._wanted and modes.lacks(self._workspace, _LIST):
                     changes.enter_context(modes.changed(self._workspace, add=_LIST))
             yield
@@ -64,6 +65,13 @@ class Boundary:
                 "CAP_CHOWN, and in a user namespace 65,536 mapped ids"
             ) from None
 
+    def _forbid_renames(self, changes: contextlib.ExitStack) -> None:
+        """Who may write to a directory may rename what is in it, unless it is sticky."""
+        above = {parent for path in self._private for parent in path.parents}
+        for parent in filter(Path.exists, above):
+            if parent.stat().st_mode & stat.S_IWOTH and modes.lacks(parent, stat.S_ISVTX):
+                changes.enter_context(modes.changed(parent, add=stat.S_ISVTX))
+
     def _shut_by_permissions(self, changes: contextlib.ExitStack) -> None:
         for path in self._private:
             for wanted in self._wanted:
@@ -73,10 +81,6 @@ class Boundary:
             if any(parent in self._private for parent in path.parents):
                 continue
             changes.enter_context(modes.changed(path, remove=_OTHERS))
-            # Who may write to a directory may rename what is in it, unless it is sticky.
-            for parent in path.parents:
-                if parent.stat().st_mode & stat.S_IWOTH:
-                    changes.enter_context(modes.changed(parent, add=stat.S_ISVTX))
         for parent in {parent for path in self._wanted for parent in path.parents}:
             changes.enter_context(modes.changed(parent, add=stat.S_IXOTH))
 

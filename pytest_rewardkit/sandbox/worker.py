@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import stat
 import subprocess
 from collections.abc import Iterable, Mapping
@@ -22,6 +23,7 @@ from pytest_rewardkit.sandbox.places import StrPath, within
 from pytest_rewardkit.sandbox.scratch import scratch_directory
 from pytest_rewardkit.settings import DEFAULT_OUT
 
+_COULD_NOT_START = (126, 127)
 _RESULT_FILE = "result.json"
 # Runs in the task's interpreter, which need not have this package.
 _CALL_SCRIPT = f"""
@@ -42,6 +44,7 @@ with open(os.path.join(home, {_RESULT_FILE!r}), "w") as file:
     file.write(result)
 os._exit(0)  # past any thread that the function left running
 """
+_INSTALL_IN_THE_OPEN = "Install it where all users can read it, not below /root"
 _FIND_SCRIPT = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
 
 
@@ -103,6 +106,8 @@ class Worker:
                 raise WorkerError(f"the command ran past the limit of {timeout_sec:g} s")
             if done.stopped == "output":
                 raise WorkerError(self._too_much("the command wrote"))
+            if done.returncode in _COULD_NOT_START:
+                self._require_program(command, private)
             stderr = done.stderr.decode(errors="replace")
             collected = self._collect(home, _as_list(outputs))
             return WorkerResult(done.returncode, done.stdout, stderr, collected)
@@ -130,9 +135,24 @@ class Worker:
         ended = processes.how_it_ended(done.returncode)
         raise WorkerError(f"{target} returned nothing; its process {ended}\n{done.stderr[-2000:]}")
 
+    def _trusted_environment(self) -> dict[str, str]:
+        """For a trial with nothing of the submission's, which must not be able to make it fail."""
+        return {"PATH": outside_workspace(self.env.get("PATH", task_path()))}
+
+    def _require_program(self, command: str, private: list[Path]) -> None:
+        """The command's first word may be a program of the machine that only root can start."""
+        environment, name = self._trusted_environment(), [*command.split(), ""][0].strip("'\"")
+        found = shutil.which(name, path=environment["PATH"])
+        if not (found and outside_workspace(found)) or any(within(found, top) for top in private):
+            return
+        trial = f'test -x "$(command -v {shlex.quote(name)})"'
+        if Worker(environment, self.private_paths).run(trial).returncode:
+            raise WorkerSetupError(
+                f"Worker: its user cannot run {os.path.realpath(found)}. {_INSTALL_IN_THE_OPEN}"
+            )
+
     def _require_python(self, stderr: str) -> None:
-        """Tried with nothing of the submission's, which must not be able to make this fail."""
-        environment = {"PATH": outside_workspace(self.env.get("PATH", task_path()))}
+        environment = self._trusted_environment()
         missed = re.search(r"\nModuleNotFoundError: No module named '(\w{1,200})'\n\Z", stderr)
         module = missed[1] if missed else "json"
         probe = shlex.join(["python3", "-I", "-c", _FIND_SCRIPT, module])
@@ -148,7 +168,7 @@ class Worker:
         if not own.returncode:
             raise WorkerSetupError(
                 f"Worker: the task's python3 has {module}, but the Worker's user cannot reach it. "
-                "Install the interpreter and its packages where all users can read them"
+                + _INSTALL_IN_THE_OPEN
             )
 
     def _private(self) -> list[Path]:

@@ -118,7 +118,7 @@ def _for_codex(request, step):
     ]
 
 
-def judge_file(agent, settings="", criteria=("The work is good",)):
+def agent_file(agent, settings="", criteria=("The work is good",)):
     listed = "".join(f"[[criterion]]\ndescription = {json.dumps(text)}\n" for text in criteria)
     return f'[judge]\njudge = "{agent}"\n{settings}\n{listed}'
 

@@ -4,6 +4,7 @@ import glob
 import itertools
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from pytest_rewardkit.errors import GraderError, SubmissionError
 from pytest_rewardkit.judges.evidence import NO_EVIDENCE
@@ -22,8 +23,9 @@ class Briefing:
     @classmethod
     def of(cls, judge: AgentJudge, files: tuple[str, ...]) -> "Briefing":
         here, briefing = places.current(), cls()
-        here.require_workspace()
-        if not here.follow(cwd := here.locate(judge.cwd or "."), may_leave=True).is_dir():
+        if places.within(cwd := here.locate(judge.cwd or "."), here.workspace):
+            here.require_workspace()
+        if not here.follow(cwd, may_leave=True).is_dir():
             fault = SubmissionError if places.within(cwd, here.workspace) else GraderError
             raise fault(f"judge.cwd: {cwd} is not a directory")
         for path in filter(None, (judge.reference, *files)):
@@ -64,6 +66,14 @@ class Briefing:
         }
         locate = places.current().locate
         return {what: [str(locate(path)) for path in paths] for what, paths in named.items()}
+
+
+def whereabouts(cwd: Path) -> str:
+    """Where the submission is. An author who sets `cwd` elsewhere may have no workspace."""
+    here = places.current()
+    if places.within(cwd, here.workspace):
+        return str(here.workspace)
+    return f"{cwd} or {here.workspace}" if here.had_workspace else str(cwd)
 
 
 def links_into_tree() -> list[str]:

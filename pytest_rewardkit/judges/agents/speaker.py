@@ -13,10 +13,11 @@ import msgspec
 
 from pytest_rewardkit.errors import GraderError, SubmissionError, describe
 from pytest_rewardkit.judges import client, credentials, prompt, usage
-from pytest_rewardkit.judges.agents import cli, programs, registry
+from pytest_rewardkit.judges.agents import cli, programs, registry, turns
 from pytest_rewardkit.judges.agents.base import AgentAttempt
-from pytest_rewardkit.judges.agents.briefing import Briefing, links_into_tree
+from pytest_rewardkit.judges.agents.briefing import Briefing, links_into_tree, whereabouts
 from pytest_rewardkit.judges.evidence import Evidence
+from pytest_rewardkit.judges.limits import NotAsked
 from pytest_rewardkit.judges.models import AgentJudge, Panel
 from pytest_rewardkit.judges.questions import InvalidAnswer, Question
 from pytest_rewardkit.judges.speaker import Court, Speaker, Transient, Unusable
@@ -40,6 +41,7 @@ class AgentSpeaker(Speaker):
         self._backend = registry.backend(self._judge.agent)
         self._program: asyncio.Future[programs.Program] | None = None
         self._briefings: dict[tuple[str, ...], Briefing] = {}
+        self._isolated = self._judge.isolated and places.current().had_workspace
         self._runs = 0
 
     @functools.cached_property
@@ -62,7 +64,7 @@ class AgentSpeaker(Speaker):
     def _links_into_tree(self) -> list[str]:
         if links := links_into_tree():
             named = f"links into the tests tree: {', '.join(links[:5])}"
-            if not self._judge.isolated:
+            if not self._isolated:
                 raise SubmissionError(f"without a view, the judge would follow the {named}")
             self.warnings.append(f"the judge's view left out the {named}")
         return links
@@ -83,9 +85,9 @@ class AgentSpeaker(Speaker):
 
     @contextlib.asynccontextmanager
     async def turn(self, question: Question) -> AsyncIterator[None]:
-        limits = self.court.limits
-        alone = contextlib.nullcontext() if self._judge.isolated else limits.real_workspace.taken()
-        async with alone, limits.agent.taken():
+        shared = turns.shared_by(limits := self.court.limits)
+        together = self._isolated or self.court.settings.yolo
+        async with shared.together() if together else shared.alone(), limits.agent.taken():
             yield
 
     async def ask(self, question: Question, correction: str) -> str:
@@ -127,18 +129,21 @@ class AgentSpeaker(Speaker):
             attempt.error = attempt.error and self._portable(attempt.error)
             return attempt, view.backend if view else None
 
-        isolated = self._judge.isolated
+        isolated = self._isolated
         try:
             with views.isolated(run) if isolated else contextlib.nullcontext(Child(run)) as child:
                 attempt, self.isolation = await child.awaited()
         except ChildDied as error:
             raise GraderError(f"{self._judge.agent}: {error}") from None
+        except GraderError as error:  # of the view, which no other sample may outvote
+            raise NotAsked(str(error)) from None
         return attempt
 
     async def _attempt(self, question: Question, correction: str, folder: Path) -> AgentAttempt:
-        here, paths = places.current(), self._briefings[question.files].paths()
-        text = prompt.for_agent(question, self.panel.template, str(here.workspace), paths)
-        backend = self._backend(self._judge, str(here.locate(self._judge.cwd or ".")))
+        cwd = places.current().locate(self._judge.cwd or ".")
+        paths = self._briefings[question.files].paths()
+        text = prompt.for_agent(question, self.panel.template, whereabouts(cwd), paths)
+        backend = self._backend(self._judge, str(cwd))
         if isinstance(backend, cli.CliBackend) and self._program:
             backend.program, backend.folder = self._program.result(), folder
             backend.budget = self.court.limits.left()
