@@ -217,7 +217,7 @@ class _Gatherer:
         sample = part.content[:8192]
         # A stray control character must not be a way to hide a file from the judge.
         controls = sum(byte < 9 or 13 < byte < 27 for byte in sample) if b"\0" in sample else 0
-        if controls * 20 > len(sample):
+        if controls > 2 + len(sample) / 20:
             part.content, part.status, part.note = b"", "unreadable", f"not text; {size:,} bytes"
 
 

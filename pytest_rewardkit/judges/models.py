@@ -33,14 +33,14 @@ def _normalize(struct: msgspec.Struct, **types: Any) -> None:
     for name, kind in types.items():
         given = getattr(struct, name)
         if isinstance(given, list | tuple):
-            given = list(map(_plain, given))
+            given = list(map(plain_path, given))
         try:
-            force_setattr(struct, name, msgspec.convert(_plain(given), kind))
+            force_setattr(struct, name, msgspec.convert(plain_path(given), kind))
         except msgspec.ValidationError as error:
             raise ConfigError(f"{name}: {error}") from None
 
 
-def _plain(value: object) -> object:
+def plain_path(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 

@@ -10,7 +10,7 @@ import msgspec
 from pytest_rewardkit.errors import GraderError, SubmissionError
 from pytest_rewardkit.judges.config import read_panel
 from pytest_rewardkit.judges.docket import Docket
-from pytest_rewardkit.judges.models import AgentJudge
+from pytest_rewardkit.judges.models import AgentJudge, plain_path
 from pytest_rewardkit.sandbox.places import StrPath, decode
 from pytest_rewardkit.scoring.score import Score
 from pytest_rewardkit.session.state import Entry, State
@@ -89,7 +89,7 @@ class Judge:
             "judge": {
                 "files": [str(file) for file in paths],
                 **({"judge": model} if model else {}),
-                **keys,
+                **{key: plain_path(value) for key, value in keys.items()},
             },
             "criterion": [{"description": description, **criterion}],
         }

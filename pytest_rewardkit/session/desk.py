@@ -12,7 +12,7 @@ import msgspec
 from pytest_rewardkit.errors import GraderError
 from pytest_rewardkit.judges.credentials import redact
 from pytest_rewardkit.judges.docket import Docket, without_verdict
-from pytest_rewardkit.judges.models import AgentJudge, Panel, Verdicts
+from pytest_rewardkit.judges.models import AgentJudge, LLMJudge, Panel, Verdicts
 from pytest_rewardkit.judges.questions import MAX_ATTEMPTS, questions
 from pytest_rewardkit.sandbox.processes import is_alive
 from pytest_rewardkit.scoring.score import Score
@@ -60,6 +60,13 @@ class Desk:
                 due.append(self._unsent.pop(panel.file))
         for panel in due:
             self.submit(panel.file, Docket.of(panel))
+        if wave == 0 and any(isinstance(panel.judge, LLMJudge) for panel in self._unsent.values()):
+            self.expect_calls()
+
+    def expect_calls(self) -> None:
+        """Import litellm beside the checks that come first, unless the cache may spare that."""
+        if self._process is None and not self._state.run.settings.cache:
+            self._process = judge_process.start(self._state.run, warm=True)
 
     def submit(self, key: str, docket: Docket) -> None:
         state = self._state
@@ -99,7 +106,8 @@ class Desk:
         for panel in self._unsent.values():
             total += (calls := len(questions(panel)) * panel.judge.samples)
             name = getattr(panel.judge, "agent", None) or panel.judge.model or "jev"
-            yield f"{panel.file}: {_calls(calls)} to {name}, for {len(panel.criteria)} criteria"
+            criteria = "1 criterion" if (count := len(panel.criteria)) == 1 else f"{count} criteria"
+            yield f"{panel.file}: {_calls(calls)} to {name}, for {criteria}"
         most = total * MAX_ATTEMPTS
         yield f"A run makes {_calls(total)} to judges, and at most {most} with retries."
 

@@ -20,14 +20,14 @@ from pytest_rewardkit.session.run import Run
 LOG = "judges.log"
 
 
-def start(run: Run) -> tuple[int, int]:
+def start(run: Run, *, warm: bool = False) -> tuple[int, int]:
     """Its process id, and a pipe that takes the names of dockets in the run's folder."""
     dockets, to_process = os.pipe()
     from_process, announcement = os.pipe()
     (run.scratch / LOG).touch()
 
     def orphan() -> None:
-        os.write(announcement, b"%d" % fork(lambda: _serve(run, dockets)))
+        os.write(announcement, b"%d" % fork(lambda: _serve(run, dockets, warm)))
 
     os.waitpid(fork(orphan), 0)
     pid = int(os.read(from_process, 32))
@@ -36,15 +36,18 @@ def start(run: Run) -> tuple[int, int]:
     return pid, to_process
 
 
-def _serve(run: Run, dockets: int) -> None:
+def _serve(run: Run, dockets: int, warm: bool) -> None:
     os.setsid()
     _detach(run, keep=dockets)
     import asyncio
 
+    from pytest_rewardkit.judges import client
     from pytest_rewardkit.judges.limits import Limits
     from pytest_rewardkit.judges.speaker import Court
 
     journal = Journal(run.scratch)
+    if warm:
+        client.litellm()
 
     async def hear(name: str, court: Court) -> None:
         key, docket = pickle.loads((run.scratch / name).read_bytes())

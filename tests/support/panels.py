@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from support.models import Model, Raw, Request, envelope
-from support.task import Task, criteria_in
+from support.task import Task, criteria_in, write_files
 
 OPENAI, ANTHROPIC = "openai/gpt-4o-mini", "anthropic/claude-sonnet-4-6"
 BEDROCK = "bedrock/us.anthropic.claude-sonnet-4-6"
@@ -84,6 +84,12 @@ class Heard:
     @property
     def text(self):
         return self.requests[-1].text
+
+
+def replace_litellm(task, source="import os; os._exit(1)"):
+    """From now on, importing litellm runs `source`. By default that ends the judges' process."""
+    write_files(task.folder / "imports", {"litellm.py": source})
+    task.env["PYTHONPATH"] = task.folder / "imports"
 
 
 def new_task(tmp_path_factory):
