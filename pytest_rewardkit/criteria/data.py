@@ -24,7 +24,7 @@ def json_key_equals(
             return fails(f"{path} holds {show(document)}, not an object")
         return _compare(path, document, [key], expected, tolerance)
 
-    return add("json_key_equals", path, f"{key} in {path} is {show(expected)}", run, options)
+    return add("json_key_equals", path, f"{key!r} in {path} is {show(expected)}", run, options)
 
 
 def json_path_equals(
@@ -41,7 +41,7 @@ def json_path_equals(
     return add(
         "json_path_equals",
         path,
-        f"{json_path} in {path} is {show(expected)}",
+        f"{json_path!r} in {path} is {show(expected)}",
         lambda: _compare(path, _documents(path)[0], json_path.split("."), expected, tolerance),
         options,
     )
@@ -60,7 +60,9 @@ def _compare(
             where = ".".join(steps[:depth]) or "the top level"
             found = f"the keys {show(list(value))}" if isinstance(value, dict) else show(value)
             return fails(f"{path} has no {step!r} at {where}, which has {found}")
-    return expect(f"{'.'.join(steps)} in {path}", value, expected, same(value, expected, tolerance))
+    return expect(
+        f"{'.'.join(steps)!r} in {path}", value, expected, same(value, expected, tolerance)
+    )
 
 
 def same(found: Any, expected: Any, tolerance: float = 0) -> bool:

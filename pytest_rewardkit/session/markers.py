@@ -37,7 +37,7 @@ def entry_for(item: pytest.Item, file: str) -> Entry:
         description=(getattr(function, "__doc__", None) or "").strip().partition("\n")[0] or name,
         optional=bool(given.get("optional")),
     )
-    fixtures = _our_fixtures(item)
+    fixtures = our_fixtures(item)
     return Entry(
         file,
         planned,
@@ -46,12 +46,12 @@ def entry_for(item: pytest.Item, file: str) -> Entry:
     )
 
 
-def _our_fixtures(item: pytest.Item) -> set[str]:
+def our_fixtures(item: pytest.Item) -> set[str]:
     """A plain verifier may have a fixture or a parameter of its own called `score`."""
     definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
     return {
         name
-        for name in ("score", "overlay")
+        for name in ("score", "overlay", "judge")
         if name in definitions
         and definitions[name][-1].func.__module__.startswith("pytest_rewardkit.")
     }

@@ -18,6 +18,7 @@ from pytest_rewardkit.scoring.fold import not_scored
 from pytest_rewardkit.scoring.score import Score
 from pytest_rewardkit.session import bare, blame, reports
 from pytest_rewardkit.session.journal import Began, Ended, Scaffolded
+from pytest_rewardkit.session.markers import our_fixtures
 from pytest_rewardkit.session.nodes import CheckItem
 from pytest_rewardkit.session.run import crashed
 from pytest_rewardkit.session.state import ENTRY, Entry, State
@@ -35,7 +36,7 @@ class Running:
         self._unobserved = bare.is_unobserved(session.config)
         if any(not isinstance(item, CheckItem) for item in session.items):
             session.config.pluginmanager.register(_Guards(self._state))
-        asks = any(map(_asks_a_judge, session.items))
+        asks = any("judge" in our_fixtures(item) for item in session.items)
         if asks and not (self._state.is_worker or session.config.option.collectonly):
             self._state.desk.expect_calls()  # so that litellm's import overlaps the tests
 
@@ -179,14 +180,6 @@ class Running:
         ):
             return "partial", "p", (f"PARTIAL ({fields['value']:.4g})", {"yellow": True})
         return None
-
-
-def _asks_a_judge(item: pytest.Item) -> bool:
-    """By our fixture, and not by one of the author's with its name."""
-    if not isinstance(item, pytest.Function):
-        return False
-    definitions = item._fixtureinfo.name2fixturedefs.get("judge", ())
-    return any(found.func.__module__.startswith("pytest_rewardkit") for found in definitions[-1:])
 
 
 def _is_assertion(error: BaseException | None, entry: Entry) -> bool:
