@@ -2,8 +2,10 @@
 
 import json
 import os
+import queue
 import subprocess
 import threading
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import pytest
@@ -297,6 +299,37 @@ def test_servers_over_http_slow_and_broken(task, model, agent):
     graded.assert_grader_error("broken.toml", "own")
     results = [result for request in model.requests for result in tool_results(request)]
     assert sum("ping was run" in result for result in results) >= 2
+
+
+def test_claude_uses_a_server_over_sse_and_a_refusal_scores_0(task, model):
+    answers = queue.Queue()
+
+    class Events(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n")
+            self.wfile.write(b"event: endpoint\ndata: /messages\n\n")
+            for answer in iter(answers.get, None):
+                self.wfile.write(f"event: message\ndata: {json.dumps(answer)}\n\n".encode())
+
+        def do_POST(self):
+            message = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            self.wfile.write(b"HTTP/1.0 202 Accepted\r\n\r\n")
+            if "id" in message:
+                answers.put(mcp_server.answer(message))
+
+    def script(request):
+        sent = steps(Tool("ping", {}, server="own"), "I will not")(request)
+        return Raw(200, sent.body.replace("end_turn", "refusal"), sent.headers)
+
+    model.script = script
+    with Model() as remote:
+        remote.RequestHandlerClass = Events
+        server = f'[[judge.mcp_servers]]\nname = "own"\nurl = "{remote.url}/sse"'
+        graded = task.tests({"judge.toml": agent_file("claude-code", server)}).pytest()
+        answers.put(None)
+    assert any("ping was run" in str(tool_results(request)) for request in model.requests)
+    assert graded.reward == 0
+    assert "refused" in graded.reason("the_work_is_good")
 
 
 def test_claude_reads_a_reference_outside_the_workspace(task, model):

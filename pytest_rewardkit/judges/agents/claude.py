@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from pytest_rewardkit.errors import SubmissionError
 from pytest_rewardkit.judges import credentials, usage
 from pytest_rewardkit.judges.agents.base import AgentAttempt
 from pytest_rewardkit.judges.agents.cli import (
@@ -55,6 +56,8 @@ class ClaudeCode(CliBackend):
             attempt.error = Unusable(f"{self.name}: the MCP server {failed[0]} did not start")
         elif result.get("structured_output") is not None:
             attempt.output = json.dumps(result["structured_output"], ensure_ascii=False)
+        elif result.get("stop_reason") == "refusal":
+            attempt.error = SubmissionError("the model refused to judge the submission")
         elif (
             result.get("is_error")
             and result.get("subtype") != "error_max_structured_output_retries"
