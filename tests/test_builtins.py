@@ -176,7 +176,7 @@ def test_a_parsed_file_is_read_again_when_a_check_changes_it(task):
 def test_csv(task):
     task.work(
         {
-            "saved": BOM + "\r\nnom,prix\r\n,\r\n\r\npâté,1\r\n".encode(),
+            "saved": BOM + "\r\nnom,prix\r\n,\r\n \r\npâté,1\r\n".encode(),
             "wide": f"a,b\n{'x' * 140_000},2\n",
             "semicolons": "name;price\npear;2\n",
             "titled": "Prices\nname,price\npear,2\n",
@@ -186,6 +186,7 @@ def test_csv(task):
     cases = {
         "csv_cell_equals('saved', 0, 'nom', 'pâté')": 1,
         "csv_cell_equals('saved', 0, 'prix', 1)": 1,
+        "csv_cell_equals('saved', 0, 'nom', 'pa\\u0302te\\u0301')": (0, "another Unicode form"),
         "csv_cell_equals('saved', 0, 0, 'nom')": 1,
         "csv_cell_equals('saved', 5, 0, '')": (0, "no cell"),
         "csv_cell_equals('wide', 0, 'b', '2')": 1,

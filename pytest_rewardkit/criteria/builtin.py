@@ -53,7 +53,16 @@ def fails(reason: str, score: float | bool = False) -> Result:
 
 
 def expect(what: str, found: object, expected: object, equal: bool) -> Result:
-    return equal or fails(f"{what} is {show(found)}, not {show(expected)}")
+    return equal or fails(f"{what} is {is_not(found, expected)}")
+
+
+def is_not(found: object, expected: object) -> str:
+    import unicodedata
+
+    one, other = show(found), show(expected)
+    if one != other and unicodedata.normalize("NFC", one) == unicodedata.normalize("NFC", other):
+        return f"{found!a}, not {expected!a}: the same accents in another Unicode form"
+    return f"{one}, not {other}"
 
 
 def require(kind: str, types: type | tuple[type, ...], **arguments: object) -> None:

@@ -15,6 +15,7 @@ from pytest_rewardkit.criteria.builtin import (
     add,
     expect,
     fails,
+    is_not,
     locate,
     require,
     show,
@@ -51,7 +52,8 @@ def csv_cell_equals(
     def run() -> Result:
         csv.field_size_limit(MAX_DOCUMENT_BYTES)
         text = decode(places.current().read(locate(path), MAX_DOCUMENT_BYTES))
-        rows = (cells for cells in csv.reader(io.StringIO(text), delimiter=delimiter) if any(cells))
+        lines = csv.reader(io.StringIO(text), delimiter=delimiter)
+        rows = (cells for cells in lines if any(map(str.strip, cells)))
         header = next(rows, [])
         seen = f"its header, split at {delimiter!r}, is {show(header)}"
         if isinstance(col, int):
@@ -66,7 +68,7 @@ def csv_cell_equals(
         if _cell_is(cells[index], expected):
             return True
         where = f"row {row}, column {col!r} of {path}"
-        return fails(f"{where} is {show(cells[index])}, not {show(expected)}; {seen}")
+        return fails(f"{where} is {is_not(cells[index], expected)}; {seen}")
 
     return add(kind, path, f"row {row}, column {col!r} of {path} is {show(expected)}", run, options)
 
@@ -107,7 +109,9 @@ def xlsx_cell_equals(
             ) from None
         if formula is not None:
             return fails(f"{cell} in {path} is the formula {show(formula)}, with no stored value")
-        return expect(f"{cell} in {path}", value, expected, same(value, expected))
+        which = f" (the active one of {show(workbook.names)})" if sheet is None else ""
+        where = f"{cell} in {path}{which if len(workbook.names) > 1 else ''}"
+        return expect(where, value, expected, same(value, expected))
 
     return add(kind, path, f"{cell} in {path} is {show(expected)}", run, options)
 

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable
 
-from pytest_rewardkit.criteria.builtin import Result, fails, show
+from pytest_rewardkit.criteria.builtin import Result, fails, is_not, show
 from pytest_rewardkit.errors import SubmissionError
 from pytest_rewardkit.sandbox.forks import bounded
 from pytest_rewardkit.scoring.score import clip
@@ -27,7 +27,7 @@ def matches(what: str, found: str, expected: str) -> Result:
 
 def difference(what: str, found: str, expected: str) -> str:
     if "\n" not in found and "\n" not in expected and max(len(found), len(expected)) < 200:
-        return f"{what} is {show(found)}, not {show(expected)}"
+        return f"{what} is {is_not(found, expected)}"
     import difflib
 
     # Only the lines from the first difference on are compared: difflib can be quadratic.

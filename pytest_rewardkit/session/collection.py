@@ -106,7 +106,7 @@ class Collection:
         file = self._layout.relative(file_path)
         if file not in self._graded:
             return [] if self._holds_no_tests(file_path.parent) else found
-        if file_path.suffix == ".toml":
+        if file_path.suffix != ".py":
             return [JudgeFile.from_parent(parent, path=file_path)]
         if not any(isinstance(node, PythonFile) for node in found):
             found.append(module := PythonFile.from_parent(parent, path=file_path))

@@ -92,7 +92,8 @@ def scan(root: Path, skip: Iterable[Path | None] = ()) -> Layout:
     layout = Layout(root)
     for file in files_of(root, skip):
         layout.stamps[file] = Stamp.of(root / file)
-        if file.endswith((".py", ".toml")) and not any(map(is_passed_over, file.split("/")[:-1])):
+        is_source = file.endswith(".py") or file.lower().endswith(".toml")
+        if is_source and not any(map(is_passed_over, file.split("/")[:-1])):
             if basename(file).startswith("._"):
                 continue  # macOS leaves these in archives
             content = (root / file).read_bytes()
