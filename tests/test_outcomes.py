@@ -300,6 +300,16 @@ def test_what_tests_do(task):
     assert graded.reward == round(2.75 / 14, 4)
 
 
+def test_a_wide_async_fixture_works_as_in_bare_pytest(task):
+    source = """
+        import pytest_asyncio
+        @pytest_asyncio.fixture(scope="module")
+        async def shared(): yield 1
+        async def test_a(shared): assert shared == 1
+    """
+    assert task.tests({"test_a.py": source}).pytest().reward == 1
+
+
 def test_a_skip_at_run_time_fails_the_exit_code_too(task):
     task.tests({"test_x.py": "import pytest\ndef test_a(): pytest.skip()"})
     graded = task.pytest()

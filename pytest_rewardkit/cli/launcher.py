@@ -1,14 +1,18 @@
 """`pytest-rewardkit TESTS...`: grade one workspace."""
 
 import argparse
+import contextlib
 from collections.abc import Sequence
+from pathlib import Path
 
 import pytest_rewardkit
 from pytest_rewardkit.cli import SUBCOMMANDS
 from pytest_rewardkit.cli.arguments import add_options, values_of
-from pytest_rewardkit.errors import ConfigError
+from pytest_rewardkit.errors import ConfigError, GraderError
 from pytest_rewardkit.options import OPTIONS
+from pytest_rewardkit.report import outputs
 from pytest_rewardkit.report.comparison import format_comparison
+from pytest_rewardkit.session.ini import own_ini
 from pytest_rewardkit.settings import DEFAULT_OUT
 from pytest_rewardkit.startup import no_garbage_yet
 
@@ -48,10 +52,14 @@ def main(arguments: Sequence[str], held_path: Sequence[str], started: float) -> 
         for option in OPTIONS:
             after.add_argument(option.flag, dest=option.name, **option.argument)
         extra = after.parse_known_args(extra, given)[1]
+    values = values_of(given)
+    if not extra and (values["out"] or not any(own_ini(Path(tree)) for tree in given.trees)):
+        # Already now, so that a kill during the slow import below leaves no stale reward.
+        with contextlib.suppress(GraderError):
+            outputs.clear(Path(values["out"] or DEFAULT_OUT).absolute())
     with no_garbage_yet():
         from pytest_rewardkit.session import engine, trees
 
-    values = values_of(given)
     try:
         results = trees.grade_trees(
             given.trees, values, given.workers, extra, held_path=held_path, started=started

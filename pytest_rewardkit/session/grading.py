@@ -53,12 +53,13 @@ class Grading:
         name = hashlib.sha256(os.fsencode(layout.root)).hexdigest()[:16]
         cache = Path(tempfile.gettempdir(), f"pytest-rewardkit-cache-{os.getuid()}", name)
         addini("cache_dir", "outside the tree, which may be read-only", default=str(cache))
-        if config.pluginmanager.has_plugin("asyncio"):
+        if asyncio := config.pluginmanager.get_plugin("asyncio"):
             own_runner = layout.mentions(r"mark\.(anyio|trio)")
             addini(
                 "asyncio_mode", "no marker is needed", default="strict" if own_runner else "auto"
             )
-            addini("asyncio_default_fixture_loop_scope", "or it warns", default="function")
+            if as_if_unset := getattr(asyncio, "_MATCH_FIXTURE_SCOPE", None):  # from 1.5 on
+                addini("asyncio_default_fixture_loop_scope", "or it warns", default=as_if_unset)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_load_initial_conftests(
