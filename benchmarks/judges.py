@@ -101,7 +101,8 @@ def _share_sent_before(requests):
     shared = 0
     for sent, text in inputs:
         earlier = (other for then, other in inputs if then + REPLY_SECONDS <= sent)
-        shared += max((len(os.path.commonprefix([text, other])) for other in earlier), default=0)
+        prefixes = (os.path.commonprefix([text, other]) for other in earlier)  # noqa: RUF071
+        shared += max(map(len, prefixes), default=0)
     return shared / sum(len(text) for _, text in inputs)
 
 

@@ -49,6 +49,7 @@ DOCUMENTS = {
     "deck.pptx": documents.pptx,
     "book.epub": epub,
     "page.html": lambda text: f"<html><body><p>{text}</p></body></html>".encode(),
+    "app.html": lambda text: f"<script>draw('{text}')</script>".encode(),
     "message.eml": mail,
 }
 NOTHING_TO_JUDGE = {
@@ -58,6 +59,7 @@ NOTHING_TO_JUDGE = {
     "through a link to the tree": ["links/tree/truth.json", "links/*/*.json"],
     "a link out": ["links/passwd"],
     "a pipe": ["pipe"],
+    "a corrupt image": ["broken/cut.png"],
     "a missing log": ["/logs/agent/absent.txt", "/tests/truth.json"],
     "a log that is a link": ["/logs/agent/output.txt", "/tests/truth.json"],
 }
@@ -97,7 +99,7 @@ def fill(task):
             "project/empty.txt": "",
             os.fsdecode(b"project/odd\xff.txt"): "an odd name",
             "forged.md": FORGERY,
-            "large/big.log": "FIRST\n" + documents.prose(2_000_000) + "\nLAST",
+            "large/big.log": "FIRST <|endoftext|>\n" + documents.prose(2_000_000) + "\nLAST",
             "large/small.txt": documents.prose(5000),
             "fits.txt": documents.prose(300_000),
             **{f"thirty/{n}.txt": f"FILE-{n}\n" + "word " * 200_000 for n in range(30)},

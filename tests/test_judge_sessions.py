@@ -123,6 +123,13 @@ def test_a_judge_behind_a_gate_sees_what_the_gate_made(task, model):
     assert "\nbuilt\n" in model.requests[0].text
 
 
+def test_a_submission_named_like_a_dependency_does_not_break_the_judge(task, model):
+    task.work({"httpx/__init__.py": "OWN = True"}).tests({"j.toml": judge_file()})
+    task.tests({"test_it.py": "import sys; sys.path.insert(0, '.')\nfrom httpx import OWN"})
+    task.checks("rk.file_exists('httpx')")
+    assert task.launch("--", "--disable-plugin-autoload").reward == 1
+
+
 def test_a_failed_judge_withholds_the_reward_and_keeps_the_other_results(task, model):
     model.script = lambda request: error(401) if "Point" in request.text else request.verdict()
     task.tests({"a.toml": judge_file(*points(50), mode="individual"), "b.toml": judge_file("Fine")})

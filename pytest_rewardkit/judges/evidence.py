@@ -69,7 +69,10 @@ class Evidence:
 
     @cached_property
     def absence(self) -> str | None:
-        """Why there is nothing of the submission to judge, if so."""
+        """Why the submission cannot be judged, if so."""
+        for part in self.parts:
+            if part.kind == "trajectory" and not part.present:
+                return NO_EVIDENCE + part.note  # or "it did not cheat" would pass without one
         own = [part for part in self.parts if not part.reference]
         if own and not any(part.present for part in own):
             return NO_EVIDENCE + "; ".join(part.note for part in own[:5])

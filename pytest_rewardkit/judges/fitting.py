@@ -19,7 +19,7 @@ _HEADING_TOKENS = 60
 _LEAST_TOKENS = 40  # of a file that is shown at all
 _SMALLEST_CONTEXT = 300
 
-Counter = Callable[[str], float]
+TokenCounter = Callable[[str], float]
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Showing:
 
     whole: list[Exhibit]
     tokens: float  # the room for it
-    count: Counter
+    count: TokenCounter
     court: Court
 
     def __post_init__(self) -> None:
@@ -77,7 +77,7 @@ def _overhead(exhibit: Exhibit) -> float:
     return heading + MEDIA_TOKENS * bool(exhibit.url)
 
 
-def _fit(exhibits: list[Exhibit], tokens: float, count: Counter) -> list[Exhibit]:
+def _fit(exhibits: list[Exhibit], tokens: float, count: TokenCounter) -> list[Exhibit]:
     images = min(MAX_IMAGES, max(1, int(tokens // 2 // MEDIA_TOKENS)))
     images = max(images, sum(bool(found.url) for found in exhibits if found.part.reference))
     exhibits = without(exhibits, "image", "too many images for one request", beyond=images)
@@ -85,12 +85,18 @@ def _fit(exhibits: list[Exhibit], tokens: float, count: Counter) -> list[Exhibit
     if sum(_overhead(one) + len(one.text.encode(errors="replace")) for one in exhibits) > tokens:
         exhibits = _cut_largest(exhibits, tokens, count)
     own = [found for found in exhibits if not found.part.reference]
-    if own and all(found.status in ("missing", "left-out") for found in own):
+    if own and all(map(_shows_nothing, own)):
         raise SubmissionError(NO_EVIDENCE + "; ".join(found.note for found in own[:5]))
     return exhibits
 
 
-def _cut_largest(exhibits: list[Exhibit], tokens: float, count: Counter) -> list[Exhibit]:
+def _shows_nothing(exhibit: Exhibit) -> bool:
+    """A corrupt image counts as one that the provider rejects."""
+    is_image = exhibit.part.kind == "image"
+    return not exhibit.url if is_image else exhibit.status in ("missing", "left-out")
+
+
+def _cut_largest(exhibits: list[Exhibit], tokens: float, count: TokenCounter) -> list[Exhibit]:
     """References are never cut."""
     references = [found for found in exhibits if found.part.reference]
     own = [found for found in exhibits if not found.part.reference]
@@ -118,7 +124,7 @@ def _unnamed(exhibit: Exhibit) -> Exhibit:
     return replace(exhibit, named=False)
 
 
-def _cut(exhibit: Exhibit, size: float, cap: float, count: Counter) -> Exhibit:
+def _cut(exhibit: Exhibit, size: float, cap: float, count: TokenCounter) -> Exhibit:
     if size <= cap:
         return exhibit
     characters, lines, steps = int(len(exhibit.text) * cap / size), exhibit.part.lines, 0

@@ -100,9 +100,11 @@ def document_text(path: str, content: bytes) -> str:
         raise missing_extra("documents", f"showing {path} to a judge") from None
     except Exception as error:  # converters raise all sorts
         raise SubmissionError(f"the document is corrupt: {describe(error)[:300]}") from None
-    if not text.strip():
-        raise SubmissionError("the document holds no text")
-    return text
+    if text.strip():
+        return text
+    if suffix in _MARKUP:  # a page that its script draws
+        return decode(content)
+    raise SubmissionError("the document holds no text")
 
 
 def _mail_text(content: bytes) -> str:

@@ -58,7 +58,6 @@ class Limits:
         self._budget, self._max_calls = settings.budget, settings.max_calls
         self.llm = Slots(folder, "llm", settings.max_llm)
         self.agent = Slots(folder, "agent", settings.max_agent)
-        self.real_workspace = Slots(folder, "workspace", 0 if settings.yolo else 1)
 
     @contextlib.contextmanager
     def _account(self) -> Iterator[dict[str, Any]]:

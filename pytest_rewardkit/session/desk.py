@@ -60,13 +60,13 @@ class Desk:
                 due.append(self._unsent.pop(panel.file))
         for panel in due:
             self.submit(panel.file, Docket.of(panel))
-        if wave == 0 and any(isinstance(panel.judge, LLMJudge) for panel in self._unsent.values()):
+        if any(isinstance(panel.judge, LLMJudge) for panel in self._unsent.values()):
             self.expect_calls()
 
     def expect_calls(self) -> None:
-        """Import litellm beside the checks that come first, unless the cache may spare that."""
-        if self._process is None and not self._state.run.settings.cache:
-            self._process = judge_process.start(self._state.run, warm=True)
+        """Start before the checks, and import litellm beside them unless the cache may spare it."""
+        run = self._state.run
+        self._process = self._process or judge_process.start(run, warm=not run.settings.cache)
 
     def submit(self, key: str, docket: Docket) -> None:
         state = self._state

@@ -10,9 +10,11 @@ import pickle
 import signal
 import sys
 import time
+from pathlib import Path
 
 from pytest_rewardkit.sandbox import places
 from pytest_rewardkit.sandbox.forks import fork
+from pytest_rewardkit.sandbox.places import within
 from pytest_rewardkit.sandbox.processes import is_alive
 from pytest_rewardkit.session.journal import Heard, Journal
 from pytest_rewardkit.session.run import Run
@@ -78,6 +80,16 @@ def _serve(run: Run, dockets: int, warm: bool) -> None:
     asyncio.run(serve())
 
 
+def _forget_modules_of(workspace: Path) -> None:
+    """A submission may be named like one of litellm's dependencies, or be a fork of one."""
+    installed = [entry for entry in sys.path if within(entry, workspace)]
+    for name, module in list(sys.modules.items()):
+        file = str(getattr(module, "__dict__", {}).get("__file__"))
+        is_ours = name.startswith("pytest_rewardkit") or any(within(file, at) for at in installed)
+        if within(file, workspace) and not is_ours:
+            del sys.modules[name]
+
+
 def _detach(run: Run, keep: int) -> None:
     """Let go of the session: its descriptors, its import path, and the workspace."""
     nowhere = os.open(os.devnull, os.O_RDWR)
@@ -91,6 +103,7 @@ def _detach(run: Run, keep: int) -> None:
     sys.path[:] = [
         entry for entry in run.import_path if os.path.abspath(entry) != str(workspace) and entry
     ]
+    _forget_modules_of(workspace)
     # pytest's finder and the tree's would be asked about each of litellm's 2,500 modules.
     sys.meta_path[:] = [
         finder

@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+NOT_TURNS = ("system", "user")  # so that a source of another spelling hides no turn
+
 
 class _Record(msgspec.Struct, kw_only=True, gc=False):
     pass
@@ -132,7 +134,7 @@ class Trajectory(_Record):
 
     @property
     def turns(self) -> int:
-        return sum(step.source == "agent" for step in self.all_steps)
+        return sum(step.source not in NOT_TURNS for step in self.all_steps)
 
     @property
     def prompt_tokens(self) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 from pytest_rewardkit.errors import SubmissionError
 from pytest_rewardkit.sandbox import places
 from pytest_rewardkit.sandbox.places import StrPath
+from pytest_rewardkit.trajectory.model import NOT_TURNS
 from pytest_rewardkit.trajectory.reader import read_both
 
 __all__ = ["collect_tool_calls", "count_agent_turns", "load_trajectory"]
@@ -24,7 +25,7 @@ def collect_tool_calls(data: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def count_agent_turns(data: dict[str, Any]) -> int:
-    return sum(step.get("source") == "agent" for step in _steps(data))
+    return sum(step.get("source") not in NOT_TURNS for step in _steps(data))
 
 
 def _steps(data: dict[str, Any]) -> Iterator[dict[str, Any]]:
