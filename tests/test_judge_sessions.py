@@ -231,6 +231,15 @@ def test_collect_only_forecasts_the_calls_that_a_run_then_makes(task, model):
     assert len(model.requests) == 11
 
 
+def test_collect_only_warns_before_anything_is_paid_for(task):
+    replace_litellm(task)
+    judges = {"a": "opnai/gpt-4o", "b": "claude_code", "c": "azure_ai/x", "d": "ollama_chat/x"}
+    task.tests({f"{name}.toml": judge_file(judge=judge) for name, judge in judges.items()})
+    output = task.tests({"e.toml": judge_file(files=[])}).pytest("--co").output
+    a, b, e = (line for line in output.splitlines() if line.startswith("warning: "))
+    assert ("'openai'?" in a, "'claude-code'?" in b, "sees no submission" in e) == (True,) * 3
+
+
 INVALID_FILES = {
     "does not exist": judge_file(reference="absent.md"),
     "is not in the tests tree": judge_file(files=["/tests/absent.md"]),

@@ -13,7 +13,6 @@ from pytest_rewardkit.errors import GraderError
 from pytest_rewardkit.judges.credentials import redact
 from pytest_rewardkit.judges.docket import Docket, without_verdict
 from pytest_rewardkit.judges.models import AgentJudge, LLMJudge, Panel, Verdicts
-from pytest_rewardkit.judges.questions import MAX_ATTEMPTS, questions
 from pytest_rewardkit.sandbox.processes import is_alive
 from pytest_rewardkit.scoring.score import Score
 from pytest_rewardkit.session import judge_process
@@ -102,15 +101,6 @@ class Desk:
         )
 
     def forecast(self) -> Iterator[str]:
-        total = 0
-        for panel in self._unsent.values():
-            total += (calls := len(questions(panel)) * panel.judge.samples)
-            name = getattr(panel.judge, "agent", None) or panel.judge.model or "jev"
-            criteria = "1 criterion" if (count := len(panel.criteria)) == 1 else f"{count} criteria"
-            yield f"{panel.file}: {_calls(calls)} to {name}, for {criteria}"
-        most = total * MAX_ATTEMPTS
-        yield f"A run makes {_calls(total)} to judges, and at most {most} with retries."
+        from pytest_rewardkit.judges.forecast import forecast
 
-
-def _calls(count: int) -> str:
-    return f"{count} call{'s' * (count != 1)}"
+        return forecast(self._unsent.values())
