@@ -77,6 +77,8 @@ def read_settings(given: Mapping[str, Any]) -> Settings:
         if value in (None, "", []):
             continue
         try:
+            if option.metavar == "PATH" and str(value).endswith("/"):
+                raise ValueError(f"{value} is a folder; name a file in it")
             if option.metavar in ("PATH", "DIR"):
                 values[option.name] = Path(os.path.abspath(value))
             elif option.name == "judge_env":

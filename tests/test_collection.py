@@ -195,6 +195,16 @@ def test_k_selects_and_lf_publishes_nothing(task):
     assert "1 passed" not in rerun.output.splitlines()[-1]
 
 
+def test_selections_leave_the_names_in_reward_toml_valid(task):
+    task.checks(PASS, "a/x.py").checks(PASS + "rk.file_exists('absent')", "b/x.py")
+    task.tests({"reward.toml": "[[reward]]\nname = 'reward'\nweights = { a = 3, b = 1 }"})
+    assert task.pytest().reward == 0.875
+    assert " 1 failed " in task.pytest("--lf").output.splitlines()[-1]
+    assert task.pytest("-k", "file_exists:absent").rewards == {"reward": 0, "b": 0}
+    task.pytest("-k", "nothing").assert_grader_error("none of the 3 criteria")
+    assert "no input" not in task.pytest(paths=["b/x.py::typo"]).output
+
+
 def test_autouse_fixtures_reach_checks(task):
     task.tests(
         {

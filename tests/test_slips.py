@@ -1,5 +1,7 @@
 """Invalid configuration stops the run before anything is graded."""
 
+import re
+
 import pytest
 from support.task import IMPORTS
 
@@ -75,6 +77,42 @@ def test_a_run_that_cannot_begin_replaces_the_old_page(task):
     (page := task.folder / "page.html").write_text("an earlier reward")
     task.launch("--html", page, "--timeout", "soon").assert_grader_error("--reward-timeout")
     assert "--reward-timeout" in page.read_text()
+
+
+def test_a_check_file_that_forgot_its_import(task):
+    task.checks("rk.file_exists('.')").tests({"data/ode.py": "import solver as rk\nrk.step(1)"})
+    assert task.launch().reward == 1
+    task.tests({"more.py": "rk.file_exists('absent')"}).launch().assert_grader_error("more.py")
+
+
+def test_code_that_would_never_run_is_pointed_out_before_grading(task):
+    task.checks("""
+        @criterion
+        def test_decorated(workspace): return helper(workspace)
+
+        def helper(workspace): return "test-hidden.py"
+
+        def forgotten(workspace): return False
+
+        def test_misplaced(): assert False
+    """)
+    tests = {"test-cli.py": "def test_a(): pass", "test-hidden.py": "def test_b(): pass"}
+    task.tests({**tests, "test_ok.py": "def test_c(workpace): pass"})
+    warnings = re.findall(r"^warning: (\S+ \S+)", task.pytest("--collect-only").output, re.M)
+    assert warnings[:3] == [
+        "checks.py: forgotten",
+        "checks.py: test_misplaced",
+        "test-cli.py: test_a",
+    ]
+    assert [warning.rpartition("/")[2] for warning in warnings[3:]] == ["test_ok.py::test_c: there"]
+
+
+def test_a_sample_workspace_in_the_tree_is_never_graded_for_the_agents(task):
+    ini = "[pytest]\nreward_workspace = __sample__"
+    task.checks("rk.file_exists('made')").tests({"pytest.ini": ini, "__sample__/made": ""})
+    for command in (["pytest", "--reward-out"], ["pytest-rewardkit", "--output"]):
+        task.run([*command, task.out, task.tree]).assert_grader_error("is a sample")
+    assert task.launch().reward == 0
 
 
 def test_a_criterion_called_inside_a_test_is_refused_since_it_would_always_pass(task):

@@ -61,10 +61,9 @@ def test_every_template_has_a_case_and_is_listed(task):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_template_tells_good_from_flawed_from_nothing(task, model, unused_tcp_port, name):
+def test_a_template_tells_good_from_flawed_from_nothing(task, model, name):
     need(name != "worker" or os.geteuid() == 0, "root")
     good, flaw, lower = CASES[name]
-    task.env["PORT"] = unused_tcp_port
     assert init(task, "--template", name).code == 0
     assert os.access(task.tree / "test.sh", os.X_OK)
     script = (task.tree / "test.sh").read_text().strip() + f" --trajectory {task.trajectory}"

@@ -1,4 +1,4 @@
-"""Start the submission's server once, then check it over HTTP."""
+"""Start the submission's server, then check it over HTTP."""
 
 import contextlib
 import os
@@ -8,20 +8,26 @@ import time
 
 import pytest
 
-PORT = os.environ.setdefault("PORT", "8000")
 START_SECONDS = 20
+
+# The server reads $PORT. Under -n each worker starts its own, so each takes a free port.
+with socket.create_server(("127.0.0.1", 0)) as free:
+    PORT = os.environ["PORT"] = str(free.getsockname()[1])
 
 
 @pytest.fixture(scope="session", autouse=True)
-def server(workspace):
-    # Whatever it leaves running is ended before the reward is written.
-    process = subprocess.Popen(["python3", "server.py"], cwd=workspace, stdin=subprocess.DEVNULL)
+def server(workspace, tmp_path_factory):
+    log = tmp_path_factory.mktemp("server") / "log"
+    with log.open("wb") as output:
+        process = subprocess.Popen(["python3", "server.py"], cwd=workspace, stderr=output)
     give_up = time.monotonic() + START_SECONDS
-    while process.poll() is None and time.monotonic() < give_up:
+    while True:
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", PORT), 1):
             break
+        if process.poll() is not None or time.monotonic() > give_up:
+            # Every check scores 0, with this as its reason.
+            pytest.fail(f"the server never listened:\n{log.read_text(errors='replace')[-1000:]}")
         time.sleep(0.05)
-    # If it never listens, the checks fail and say why.
     yield
-    process.kill()
+    process.kill()  # whatever else it started is ended before the reward is written
     process.wait()

@@ -33,10 +33,10 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         *("--max-concurrent-programmatic", "--mcprog", "--mcp", "-n"),
         dest="workers",
-        type=int,
+        type=lambda text: 0 if text == "auto" else int(text),
         default=1,
         metavar="N",
-        help="run checks in N processes; 0 for one a core (default: 1, in order)",
+        help="run checks in N processes; 0 or auto for one a core (default: 1, in order)",
     )
     parser.add_argument("--version", action="version", version=pytest_rewardkit.__version__)
     return parser

@@ -24,6 +24,8 @@ def summary(outcome: Outcome) -> list[Line]:
     # Inputs first, so that a named reward can refer back to them.
     keys = sorted(outcome.keys.items(), key=lambda item: not item[1].node.is_input)
     lines = [line for key, graded in keys for line in _tree(key, graded, None, "", shown, False)]
+    if lines and outcome.rewards is None:
+        lines.insert(0, Line("What was graded, with the grader's failures as missing:", "red"))
     lines += [Line(f"note: {note}") for note in _notes(outcome)]
     lines += [Line(f"warning: {warning}", "yellow") for warning in outcome.warnings]
     lines += [Line(f"grader error: {error}", "red") for error in outcome.errors]
@@ -100,5 +102,8 @@ def _shortfall(score: Score, indent: str) -> Iterator[Line]:
     )
     if score.status != "grader-error":  # those follow in full
         reason = score.reason or (score.description if score.description != score.name else "")
-        for line in reason.splitlines()[:_REASON_LINES]:
+        lines = [line for line in reason.splitlines() if line.strip()]
+        if len(lines) > _REASON_LINES:  # a traceback's cause comes last
+            lines[_REASON_LINES - 3 : -2] = ["..."]
+        for line in lines:
             yield Line(f"{indent}    {line[:_LINE_WIDTH]}")

@@ -154,13 +154,19 @@ class Planner:
             where, rules = join(directory, RULES_FILE), self._rules_of(directory)
             inputs = self._inputs.setdefault(directory, {})
             python_files = (n.name for n in inputs.values() if n.component and not n.component.rule)
+            for name in rules.scoring.keys() - inputs.keys():
+                for found in self.components:
+                    if stem(found.file) == name:
+                        beside = join(dirname(found.file), RULES_FILE)
+                        raise ConfigError(f"{where}: [scoring.{name}] belongs in {beside}")
             _check_names(f"{where}: scoring", rules.scoring, python_files)
             if rules.reward and not inputs:
                 raise ConfigError(f"{where}: reward: there are no criteria in this directory")
             if directory and inputs:
                 if len(rules.reward) > 1 or any(rule.name for rule in rules.reward):
                     raise ConfigError(
-                        f"{where}: reward: a sub-directory has one [[reward]], without a name"
+                        f"{where}: reward: a sub-directory has one [[reward]], without a name. "
+                        f"If {directory} is the tests tree, give that as the argument"
                     )
                 rule = rules.reward[0] if rules.reward else RewardRule()
                 self._add_input(

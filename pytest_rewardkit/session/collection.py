@@ -23,6 +23,7 @@ from pytest_rewardkit.session.nodes import JudgeFile, PythonFile
 from pytest_rewardkit.session.run import NEVER_RAN
 from pytest_rewardkit.session.state import ENTRY, State
 from pytest_rewardkit.tree.layout import is_passed_over
+from pytest_rewardkit.tree.strays import strays
 
 # For a test file that did not load, so that the keys are the same as when it does.
 _ASKS_FOR_SCORING = re.compile(
@@ -208,6 +209,7 @@ class Collection:
             status="ignored" if entry.skipped_by_author else "errored",
             error=NEVER_RAN,
         )
+        item.extra_keyword_matches.add(entry.planned.name)  # -k takes the name in the summary too
         self._items.setdefault(file, []).append(item)
 
     @pytest.hookimpl(tryfirst=True)
@@ -272,10 +274,14 @@ class Collection:
                 for file in self._unloaded
             )
         )
+        # Under these two, pytest visits files whose items it then does not show us.
+        config = session.config
+        narrowed = config.getoption("lf", False) or any("::" in word for word in config.args)
+        read = {*self._items, *self._unloaded} if narrowed else self._visited
         unread = [
             file
             for file in self._candidates()
-            if file not in self._visited and self._may_have_criteria(file)
+            if file not in read and self._may_have_criteria(file)
         ]
         if not plain:  # their names are valid in reward.toml, and decide whether the tree is flat
             components += [
@@ -289,6 +295,11 @@ class Collection:
         ]
         warnings = [
             *state.loader.registry.warnings,
+            *(
+                f"{file}: {warning}"
+                for file, warning in strays(layout, state.loader.is_test_file)
+                if not state.loader.is_ignored(file)
+            ),
             *([] if unread or self._unloaded else state.loader.registry.unused()),
         ]
         return Collected(

@@ -11,6 +11,7 @@ from pytest_rewardkit import roots
 from pytest_rewardkit.errors import ConfigError
 from pytest_rewardkit.options import OPTIONS
 from pytest_rewardkit.session import engine
+from pytest_rewardkit.session.ini import refuse_sample_workspace
 from pytest_rewardkit.settings import DEFAULT_WORKSPACE, read_settings
 
 _TAKE_A_VALUE = {option.flag for option in OPTIONS if option.metavar}
@@ -35,6 +36,9 @@ def take_over(config: pytest.Config) -> int:
         settings = read_settings(
             {**values, "tests": values["tests"] or roots.find_root(start, workspace)}
         )
+        given = config.known_args_namespace
+        if given.reward_out and not given.reward_workspace:
+            refuse_sample_workspace(settings)
         if settings.tests == settings.tests.parent:
             raise ConfigError(
                 "cannot tell where the tests tree is: name it with --reward-tests=DIR"
@@ -93,7 +97,7 @@ def _undo_pythonpath(config: pytest.Config) -> None:
 def _ini_is_foreign(config: pytest.Config, start: Path, workspace: Path) -> bool:
     """Whether pytest found an ini file that the graded agent could have left for it."""
     given, ini = config.known_args_namespace, config.inipath
-    if ini is None or given.inifilename or not given.reward_out:
+    if ini is None or given.inifilename or not (given.reward_out or given.reward):
         return False
     if ini.is_relative_to(start) or start.is_relative_to(workspace):
         return False

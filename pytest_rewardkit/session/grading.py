@@ -20,6 +20,7 @@ from pytest_rewardkit.sandbox import linux, places
 from pytest_rewardkit.session import blame
 from pytest_rewardkit.session.collection import Collection
 from pytest_rewardkit.session.journal import Crashed, Failed, Finished
+from pytest_rewardkit.session.markers import unknown_fixtures
 from pytest_rewardkit.session.run import Run
 from pytest_rewardkit.session.running import Running
 from pytest_rewardkit.session.state import State
@@ -154,4 +155,11 @@ class Grading:
         collected = state.journal.read().collected
         if collected and collected.errors:
             return [Line(f"grader error: {error}", "red") for error in collected.errors]
-        return [Line(text) for text in state.desk.forecast()] if state.panels else []
+        warnings = [
+            *(collected.warnings if collected else ()),
+            *unknown_fixtures(state.loader.session),
+        ]
+        return [
+            *(Line(f"warning: {warning}", "yellow") for warning in warnings),
+            *map(Line, state.desk.forecast() if state.panels else ()),
+        ]

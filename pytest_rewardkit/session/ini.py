@@ -6,6 +6,7 @@ from typing import Any
 
 from pytest_rewardkit.errors import ConfigError
 from pytest_rewardkit.options import OPTIONS
+from pytest_rewardkit.settings import Settings
 
 # pytest's order of preference, with the section that makes each file count.
 _SECTIONS = {
@@ -48,6 +49,16 @@ def ini_table(root: Path) -> dict[str, Any]:
     except (ValueError, configparser.Error) as error:
         raise ConfigError(f"{ini}: {error}") from None
     return dict(table)
+
+
+def refuse_sample_workspace(settings: Settings) -> None:
+    """For a run that publishes, and has its workspace from the ini file."""
+    if settings.tests in settings.workspace.parents:
+        raise ConfigError(
+            f"the ini file's reward_workspace, {settings.workspace}, is a sample inside the tests "
+            "tree, so every agent would get its reward. Name the workspace on the command line: "
+            "--reward-workspace, or the launcher's --workspace"
+        )
 
 
 def ini_values(root: Path) -> dict[str, Any]:

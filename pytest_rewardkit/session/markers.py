@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import pytest
@@ -55,6 +56,15 @@ def our_fixtures(item: pytest.Item) -> set[str]:
         if name in definitions
         and definitions[name][-1].func.__module__.startswith("pytest_rewardkit.")
     }
+
+
+def unknown_fixtures(session: pytest.Session | None) -> Iterator[str]:
+    """Only warnings: a plugin may yet supply them, or the test be skipped."""
+    for item in session.items if session else ():
+        if isinstance(item, pytest.Function):
+            defined = item._fixtureinfo.name2fixturedefs
+            for name in set(item.fixturenames) - {"request", *defined}:
+                yield f"{item.nodeid}: there is no fixture {name!r}"
 
 
 def declared_ignored(item: pytest.Item) -> tuple[bool, bool]:

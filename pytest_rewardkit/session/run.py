@@ -81,6 +81,8 @@ class Run:
                 outputs.one_number(outcome.rewards)
         except GraderError as error:
             fatal.append(str(error))
+        if collected.total and not (fatal or outcome.selected):
+            fatal, outcome.errors = [f"none of the {collected.total} criteria is selected"], []
         if fatal:
             outcome.rewards, outcome.errors = None, list(dict.fromkeys(fatal + outcome.errors))
         outcome.collected, outcome.files_left_out = collected.total, collected.files_left_out

@@ -11,7 +11,7 @@ from pytest_rewardkit.errors import ConfigError, GraderError
 from pytest_rewardkit.report import outputs
 from pytest_rewardkit.sandbox.scratch import run_folder
 from pytest_rewardkit.session import engine
-from pytest_rewardkit.session.ini import ini_values
+from pytest_rewardkit.session.ini import ini_values, refuse_sample_workspace
 from pytest_rewardkit.session.launch import launch
 from pytest_rewardkit.settings import DEFAULT_OUT, read_settings
 
@@ -35,6 +35,8 @@ def grade_trees(
         label: read_settings({"out": DEFAULT_OUT, **ini_values(root), **given, "tests": root})
         for label, root in roots.items()
     }
+    for settings in () if "workspace" in given else each.values():
+        refuse_sample_workspace(settings)
     if len(each) == 1 and not prefixed:
         return {label: launch(settings, extra, **launching) for label, settings in each.items()}
     first = next(iter(each.values()))

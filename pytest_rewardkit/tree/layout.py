@@ -21,6 +21,7 @@ from pytest_rewardkit.scoring.tables import convert
 _NOT_THE_AUTHORS = (".git", ".venv", ".pytest_cache", "__pycache__", "node_modules")
 _JUDGE_KEYS = ("judge", "criterion")
 _MISSPELT_JUDGE_KEYS = ("judge", "judges", "criterion", "criterions", "criteria", "criterias")
+_REGISTERS = re.compile(r"^(?=rk\.\w+\(|@rk\.criterion|@criterion\b)@?(\w+)", re.M)
 _MENTIONS_GRADING = re.compile(r"rewardkit|\[\s*judge|\[\[\s*criteri", re.IGNORECASE)
 
 
@@ -163,6 +164,12 @@ def _find_check_files(layout: Layout) -> None:
         }
         wanted -= {"", "rewardkit"}
     layout.check_files = [file for file in python if file in found]
+    for file, text in python.items():
+        used = None if file in found else _REGISTERS.search(text)
+        if used and not re.search(rf"import .*(\b{used[1]}\b|\*)|^\s*{used[1]}\s*[=,]", text, re.M):
+            layout.broken[file] = (
+                f"{file}: it uses {used[1]}, and does not import it from rewardkit"
+            )
 
 
 def _imported_names(layout: Layout, file: str, text: str) -> set[str]:
