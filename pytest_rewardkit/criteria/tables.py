@@ -63,7 +63,7 @@ def csv_cell_equals(
         else:
             return fails(f"{path} has {header.count(col) or 'no'} columns named {col!r}; {seen}")
         cells = next(itertools.islice(rows, row, None), []) if row >= 0 else []
-        if not 0 <= index < len(cells):
+        if not -len(cells) <= index < len(cells):
             return fails(f"{path} has no cell in row {row}, column {col!r}; {seen}")
         if _cell_is(cells[index], expected):
             return True

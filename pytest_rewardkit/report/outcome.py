@@ -27,7 +27,6 @@ class Outcome:
     plain: bool = False
     collected: int = 0  # criteria, before -k and -m
     files_left_out: int = 0  # by the paths that were given
-    published: bool = False
 
     def scores(self) -> Iterator[tuple[str, Score]]:
         return (

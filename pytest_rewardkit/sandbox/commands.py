@@ -21,6 +21,6 @@ def task_path() -> str:
 
 
 def task_environment(extra: Mapping[str, str] | None) -> dict[str, str]:
-    hidden = places.current().hidden_variables
+    hidden = places.current().hidden_variables | {"PYTEST_CURRENT_TEST"}
     inherited = {name: value for name, value in os.environ.items() if name not in hidden}
     return {**inherited, "PATH": task_path(), NESTED_VARIABLE: "1", **(extra or {})}

@@ -14,6 +14,7 @@ from typing import IO, Literal
 
 _STDERR_TAIL = 1 << 16
 _POLL_SECONDS = 0.02
+_LATE_OUTPUT_SECONDS = 0.5
 
 
 @dataclass
@@ -57,6 +58,7 @@ def run(
         )
     stdout, stderr = bytearray(), bytearray()
     stopped: Literal["time", "output"] | None = None
+    last = 0.0
     deadline = time.monotonic() + (timeout or float("inf"))
     with selectors.DefaultSelector() as selector:
         for pipe, buffer in ((process.stdout, stdout), (process.stderr, stderr)):
@@ -78,7 +80,11 @@ def run(
                 ):
                     stopped = "output"
                 elif ended:
-                    break
+                    # A `tee` or the like may still be passing the output on.
+                    last = last or time.monotonic() + _LATE_OUTPUT_SECONDS
+                    is_late = drain and process.stdout and not process.stdout.closed
+                    if not is_late or time.monotonic() > last:
+                        break
                 elif time.monotonic() > deadline:
                     stopped = "time"
         finally:

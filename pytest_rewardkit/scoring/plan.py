@@ -1,5 +1,6 @@
 """The plan: which components make up which keys, by which rules, behind which gates."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from posixpath import basename, dirname, join, splitext
@@ -55,9 +56,16 @@ class Plan:
     stages: dict[str, int]  # by file: how many gates deep it stands
     plain: bool  # graded all-or-nothing, as a plain pytest verifier
 
-    def gating_files(self) -> set[str]:
+    def waves(self) -> dict[str, float]:
+        """By file. Gates come before what they guard; a judge that none waits for comes last."""
         gates = {gate for leaf in self.leaves.values() for gate in leaf.gates}
-        return {leaf.component.file for gate in gates for leaf in gate.leaves() if leaf.component}
+        gating = {leaf for gate in gates for leaf in gate.leaves()}
+        return {
+            file: self.stages[file]
+            if leaf in gating or (leaf.component and leaf.component.kind == "programmatic")
+            else math.inf
+            for file, leaf in self.leaves.items()
+        }
 
 
 def stem(file: str) -> str:
@@ -137,7 +145,9 @@ class Planner:
             )
 
     def _leaf(self, component: Component) -> Node:
-        directory, name = dirname(component.file), stem(component.file)
+        directory = dirname(component.file)
+        # In a plain verifier no name counts, so test_a.py may stand beside test_a/.
+        name = basename(component.file) if self.plain else stem(component.file)
         rule = component.rule or self._rules_of(directory).scoring.get(name) or Rule()
         node = node_for(name, rule, self._default)
         node.component = component

@@ -1,5 +1,6 @@
 """Whose fault an exception is."""
 
+import re
 import traceback
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from pytest_rewardkit.errors import GraderError, SubmissionError, describe
 from pytest_rewardkit.sandbox.places import within
 from pytest_rewardkit.scoring.score import Score
 from pytest_rewardkit.session.state import State
+from pytest_rewardkit.tree.loader import LIKELY_SUBMISSION
 
 _OUR_PACKAGES = ("rewardkit", "pytest_rewardkit")
 _WRAPPERS = ("CollectError", "ConftestImportFailure")
@@ -20,10 +22,10 @@ def in_item(error: BaseException, planned: Score, state: State) -> Score:
         return in_item(ours.exceptions[0], planned, state)
     if isinstance(error, SubmissionError):
         return planned.failed(error)
-    cause = describe(error) + _place(error, state)
+    cause = describe(error) + place(error, state)
     if isinstance(error, pytest.FixtureLookupError):
         cause = f"there is no fixture {error.argname!r}"
-    elif isinstance(error, SyntaxError) and state.run.places.in_tree(error.filename or ""):
+    elif isinstance(error, SyntaxError) and _is_the_authors(error.filename or "", state):
         file = state.run.layout.relative(Path(error.filename or ""))
         cause = f"{file}:{error.lineno}: syntax error: {error.msg}"
     elif not isinstance(error, GraderError):
@@ -31,6 +33,12 @@ def in_item(error: BaseException, planned: Score, state: State) -> Score:
         if not (raised and state.run.settings.on_raise == "error"):
             return planned.missing(cause)
     return planned.missing(cause, "grader-error")
+
+
+def _is_the_authors(path: str, state: State) -> bool:
+    """A test may have copied the submission into the tree."""
+    stamp = state.run.layout.stamps.get(state.run.layout.relative(Path(path)) or "")
+    return bool(stamp and stamp.still_holds(path))
 
 
 def at_import(error: BaseException, file: str, state: State) -> Score:
@@ -45,7 +53,7 @@ def at_import(error: BaseException, file: str, state: State) -> Score:
             if other != file and f"def {error.name}(" in state.run.layout.sources.get(other, ""):
                 return planned.missing(f"it uses {error.name} from {other}, which failed to load")
     if isinstance(error, ModuleNotFoundError) and _is_own_import(error, state):
-        error = GraderError(f"{error}. Install it beside the grader{_place(error, state)}")
+        error = GraderError(f"{error}. Install it beside the grader{place(error, state)}")
     elif type(error).__name__ == "CollectError" and "import file mismatch" in str(error):
         error = GraderError(str(error))
     score = in_item(error, planned, state)
@@ -84,7 +92,14 @@ def _is_own_import(error: ModuleNotFoundError, state: State) -> bool:
     if not any(file in layout.check_files for file in involved):
         return False
     by_hand = any("sys.path" in layout.sources[file] for file in involved)
-    added = loader.added_paths() - (set() if by_hand else loader.paths_of_others)
+    name = re.escape((error.name or "").partition(".")[0])
+    # Behind another file's path, only a name that the tree knows as the submission's.
+    known = LIKELY_SUBMISSION.fullmatch(name) or any(
+        re.search(rf"\b{name}\.py\b", source)
+        or ("sys.path" in source and re.search(rf"(import|from) {name}\b", source))
+        for source in layout.sources.values()
+    )
+    added = loader.added_paths() - (set() if by_hand or known else loader.paths_of_others)
     workspace = state.run.places.workspace
     from_start = any(
         within(Path(entry).absolute(), workspace) and "site-packages" not in entry
@@ -93,7 +108,7 @@ def _is_own_import(error: ModuleNotFoundError, state: State) -> bool:
     return not (added or from_start)
 
 
-def _place(error: BaseException, state: State) -> str:
+def place(error: BaseException, state: State) -> str:
     """The last line of the tree that the exception passed through."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         if file := state.run.layout.relative(Path(frame.f_code.co_filename)):

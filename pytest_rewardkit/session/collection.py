@@ -1,9 +1,7 @@
 """Collect the tree, and turn what was collected into the plan."""
 
 import fnmatch
-import math
 import os
-import re
 from collections.abc import Generator
 from pathlib import Path
 from posixpath import dirname, join
@@ -17,20 +15,14 @@ from pytest_rewardkit.sandbox.places import within
 from pytest_rewardkit.scoring.plan import RULES_FILE, Component, Plan
 from pytest_rewardkit.scoring.rules import Rule
 from pytest_rewardkit.scoring.score import Score
-from pytest_rewardkit.session import blame, markers
+from pytest_rewardkit.session import blame, markers, skips
 from pytest_rewardkit.session.journal import Collected
 from pytest_rewardkit.session.nodes import JudgeFile, PythonFile
 from pytest_rewardkit.session.run import NEVER_RAN
 from pytest_rewardkit.session.state import ENTRY, State
-from pytest_rewardkit.tree.layout import is_passed_over
+from pytest_rewardkit.tree import reading
+from pytest_rewardkit.tree.layout import CONFTEST, is_passed_over
 from pytest_rewardkit.tree.strays import strays
-
-# For a test file that did not load, so that the keys are the same as when it does.
-_ASKS_FOR_SCORING = re.compile(
-    r"mark\.reward\([^)]*weight|def test\w*\([^)]*\bscore\b"
-    r"|@(\w+\.)?criterion|^(rk|criteria|rewardkit)\.[a-z]\w*\(",
-    re.M,
-)
 
 
 class Collection:
@@ -38,6 +30,7 @@ class Collection:
         self._state, self._layout = state, state.run.layout
         layout = self._layout
         self._graded = {*layout.check_files, *layout.judge_files, *layout.broken}
+        self._run_by_checks = reading.run_by_checks(layout)
         # A dimension may be called `build`, so these patterns are applied here, to plain tests.
         self._no_recurse = list(patterns := config.getini("norecursedirs"))
         patterns.clear()
@@ -81,6 +74,8 @@ class Collection:
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         relative = self._layout.relative(collection_path)
+        if relative in self._run_by_checks:
+            return True
         if not relative or not collection_path.is_dir():
             return None
         if (
@@ -178,17 +173,17 @@ class Collection:
         for file in files:
             self._visited.add(file)
             nodeid = collector.nodeid if file == relative else file
-            self._unloaded.setdefault(file, []).append(
-                msgspec.structs.replace(score, nodeid=nodeid)
-            )
+            if stand_ins := self._state.run.stand_ins(
+                file, msgspec.structs.replace(score, nodeid=nodeid)
+            ):
+                self._unloaded.setdefault(file, []).extend(stand_ins)
 
     def _candidates(self) -> list[str]:
         tests = filter(self._state.loader.is_test_file, self._layout.sources)
         graded = (
             file
             for file in self._graded
-            if Path(file).name not in ("conftest.py", RULES_FILE)
-            or file in self._layout.judge_files
+            if Path(file).name not in (CONFTEST, RULES_FILE) or file in self._layout.judge_files
         )
         return sorted({*graded, *tests})
 
@@ -202,11 +197,12 @@ class Collection:
                 return
         entry = item.stash[ENTRY]
         if isinstance(item, pytest.Function):
-            entry.skipped_by_author, entry.expected_to_fail = markers.declared_ignored(item)
+            declared = skips.declared_ignored(item, self._layout.sources.values())
+            entry.skipped_by_author, entry.expected_to_fail = declared
         entry.planned = msgspec.structs.replace(
             entry.planned,
             nodeid=item.nodeid,
-            status="ignored" if entry.skipped_by_author else "errored",
+            status="ignored" if entry.skipped_by_author or entry.expected_to_fail else "errored",
             error=NEVER_RAN,
         )
         item.extra_keyword_matches.add(entry.planned.name)  # -k takes the name in the summary too
@@ -270,7 +266,7 @@ class Collection:
             )
             or any(
                 (not state.loader.is_test_file(file) and file in self._graded)
-                or _ASKS_FOR_SCORING.search(layout.sources.get(file, ""))
+                or reading.asks_for_scoring(layout.sources.get(file, ""))
                 for file in self._unloaded
             )
         )
@@ -295,6 +291,11 @@ class Collection:
         ]
         warnings = [
             *state.loader.registry.warnings,
+            *(
+                f"{file}: {runner} runs these tests, so they are no criteria of their own"
+                for file, runner in self._run_by_checks.items()
+                if file not in self._items
+            ),
             *(
                 f"{file}: {warning}"
                 for file, warning in strays(layout, state.loader.is_test_file)
@@ -321,20 +322,15 @@ class Collection:
         return module is None or loader.is_test_file(file) or bool(checks_of(module))
 
     def _arrange(self, items: list[pytest.Item], plan: Plan, collected: Collected) -> None:
-        """Gates before what they guard. A judge that no gate waits for comes last."""
-        gating = plan.gating_files()
         planned = {
             score.nodeid for component in collected.components for score in component.criteria
         }
         items[:] = [item for item in items if item.nodeid in planned]
+        waves = plan.waves()
         for item in items:
             entry = item.stash[ENTRY]
             entry.unbounded = plan.leaves[entry.file].aggregation == "weighted-sum"
-            entry.wave = (
-                math.inf
-                if entry.is_judged and entry.file not in gating
-                else plan.stages[entry.file]
-            )
+            entry.wave = waves[entry.file]
         items.sort(key=lambda item: (item.stash[ENTRY].wave, item.stash[ENTRY].is_judged))
         if self._state.is_worker:  # judges belong to the controller
             items[:] = [item for item in items if not item.stash[ENTRY].is_judged]

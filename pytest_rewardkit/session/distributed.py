@@ -1,6 +1,5 @@
 """The controller's part under pytest-xdist: workers run the checks, and it hears the judges."""
 
-import math
 import os
 from collections.abc import Generator
 from typing import Any
@@ -84,11 +83,8 @@ class Controller:
         result = yield
         state = self._state
         if state.plan and state.panels:
-            plan, gating = state.plan, state.plan.gating_files()
-            waves = {
-                file: plan.stages[file] if file in gating else math.inf for file in state.panels
-            }
-            for file in sorted(waves, key=waves.__getitem__):
+            waves = state.plan.waves()
+            for file in sorted(state.panels, key=waves.__getitem__):
                 state.desk.advance(waves[file], agents=True)
                 self._report(file, session)
         return result

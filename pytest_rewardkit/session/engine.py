@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +17,7 @@ import pytest
 
 import pytest_rewardkit
 from pytest_rewardkit import aliases
-from pytest_rewardkit.errors import GraderError
+from pytest_rewardkit.errors import GraderError, describe
 from pytest_rewardkit.judges import credentials, usage
 from pytest_rewardkit.options import NESTED_VARIABLE
 from pytest_rewardkit.report import outputs
@@ -108,38 +109,50 @@ def grade(request: Request) -> Result:
         layout = request.layout or scan_tree(settings)
     except (GraderError, OSError) as error:
         return refuse(str(error), settings.out, settings.html)
-    with _environment(_variables(settings)), run_folder() as scratch:
-        run, journal = _prepare(request, layout, scratch), Journal(scratch)
-        supervisor = Supervisor(run, journal)
-        supervised = request.supervised and threading.current_thread() is threading.main_thread()
+    with (
+        _environment(_variables(settings)),
+        run_folder() as scratch,
+        contextlib.closing(Journal(scratch)) as journal,
+    ):
+        try:
+            return _grade_with(request, _prepare(request, layout, scratch), journal)
+        except Exception as error:  # a planted reward must not outlive a fault of ours
+            traceback.print_exc()
+            return refuse(f"internal error: {describe(error)}", settings.out, settings.html)
 
-        def session(restarted: bool) -> int:
-            arguments = [*request.arguments, *(["--no-header"] if restarted else [])]
-            run.return_to(run.directory)
-            grading = Grading(run, supervised=supervised, grades=request.grades)
-            try:
-                return int(pytest.main(arguments, plugins=[*request.plugins, grading]))
-            except BrokenPipeError:  # `| head`; the journal tells how far it got
-                return 1
 
-        with supervisor.handling_signals() if supervised else contextlib.nullcontext():
-            with processes.contained(), places.using(run.places):
-                code = supervisor.supervise(session) if supervised else session(False)
-            modes.restore_unused()
-            ledger = journal.read()
-            if not (ledger.finished or ledger.crashes or ledger.failures) and (
-                request.grades or code
-            ):
-                journal.write(
-                    Failed(f"pytest ended with code {code} before it had graded; see above")
-                )
-            if not request.grades:
-                failed = journal.read().failures or (ledger.collected and ledger.collected.errors)
-                return Result(Outcome(), 2 if failed else code, {}, {})
-            outcome = run.outcome(journal.read())
-            if not (ledger.finished and ledger.finished.summarized) or ledger.failures:
-                show(outcome, run.secrets)
-            return _publish(outcome, settings, _record(run, outcome), run.secrets)
+def _grade_with(request: Request, run: Run, journal: Journal) -> Result:
+    supervisor = Supervisor(run, journal)
+    supervised = request.supervised and threading.current_thread() is threading.main_thread()
+
+    def session(restarted: bool) -> int:
+        arguments = [*request.arguments, *(["--no-header"] if restarted else [])]
+        run.return_to(run.directory)
+        run.scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+        grading = Grading(run, supervised=supervised, grades=request.grades)
+        try:
+            return int(pytest.main(arguments, plugins=[*request.plugins, grading]))
+        except BrokenPipeError:  # `| head`; the journal tells how far it got
+            return 1
+        except (Exception, SystemExit) as error:
+            if not grading.hook_raised(error):
+                raise
+            return 1
+
+    with supervisor.handling_signals() if supervised else contextlib.nullcontext():
+        with processes.contained(), places.using(run.places):
+            code = supervisor.supervise(session) if supervised else session(False)
+        modes.restore_unused()
+        ledger = journal.read()
+        if not (ledger.finished or ledger.crashes or ledger.failures) and (request.grades or code):
+            journal.write(Failed(f"pytest ended with code {code} before it had graded; see above"))
+        if not request.grades:
+            failed = journal.read().failures or (ledger.collected and ledger.collected.errors)
+            return Result(Outcome(), 2 if failed else code, {}, {})
+        outcome = run.outcome(journal.read())
+        if not (ledger.finished and ledger.finished.summarized) or ledger.failures:
+            show(outcome, run.secrets)
+        return _publish(outcome, run.settings, _record(run, outcome), run.secrets)
 
 
 def refuse(cause: str, out: StrPath | None, page: StrPath | None = None) -> Result:

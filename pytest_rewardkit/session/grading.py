@@ -24,8 +24,8 @@ from pytest_rewardkit.session.markers import unknown_fixtures
 from pytest_rewardkit.session.run import Run
 from pytest_rewardkit.session.running import Running
 from pytest_rewardkit.session.state import State
-from pytest_rewardkit.session.supervisor import CONFTEST
 from pytest_rewardkit.startup import use_bytecode
+from pytest_rewardkit.tree.layout import CONFTEST
 
 RUN_FILE = "run"
 
@@ -81,12 +81,34 @@ class Grading:
             with state.watching(CONFTEST):
                 return (yield)
         except BaseException as error:
-            fault = blame.at_import(error, CONFTEST, state)
-            if isinstance(error, pytest.UsageError) or fault.status == "grader-error":
-                state.journal.write(Failed(fault.reason))
-            else:
-                state.journal.write(Crashed(CONFTEST, fault.reason))
-            raise pytest.UsageError(fault.reason) from None
+            raise pytest.UsageError(self._blame_conftest(error)) from None
+
+    def _blame_conftest(self, error: BaseException) -> str:
+        fault = blame.at_import(error, CONFTEST, self._state)
+        ours = isinstance(error, pytest.UsageError) or fault.status == "grader-error"
+        self._state.journal.write(Failed(fault.reason) if ours else Crashed(CONFTEST, fault.reason))
+        return fault.reason
+
+    def hook_raised(self, error: BaseException) -> bool:
+        """Whether it came from a hook of the tree, which may touch the submission too."""
+        if from_tree := bool(blame.place(error, self._state)) and not self._state.interrupted:
+            self._blame_conftest(error)
+        return from_tree
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self.hook_raised(excinfo.value)
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        if "Quitting debugger" not in str(excinfo.value):
+            self.hook_raised(excinfo.value)  # `pytest.exit` arrives here
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionstart(self) -> Generator[None]:
+        distributes = self._state.config.pluginmanager.has_plugin("dsession")
+        with contextlib.nullcontext() if distributes else self._state.watching(CONFTEST):
+            return (yield)
+
+    pytest_collection_modifyitems = pytest_sessionstart
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -121,11 +143,16 @@ class Grading:
         if (
             exitstatus in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
             or (exitstatus == pytest.ExitCode.INTERRUPTED and not stopped_early)
-        ) and not (ledger.collected and ledger.collected.errors):
+        ) and not (CONFTEST in ledger.crashes or (ledger.collected and ledger.collected.errors)):
             cause = pytest.ExitCode(exitstatus).name.lower().replace("_", " ")
             state.journal.write(Failed(f"pytest stopped: {cause}"))
         state.journal.write(Finished(stopped_early))
+        failed_anyway = session.exitstatus == pytest.ExitCode.TESTS_FAILED and not ledger.crashes
         self._outcome = state.run.outcome(state.journal.read())
+        if self._outcome.plain and failed_anyway and not self._outcome.exit_code:
+            # Such as a coverage threshold. Bare pytest's exit code would have given 0.
+            state.journal.write(Crashed(CONFTEST, "a plugin or a conftest failed it"))
+            self._outcome = state.run.outcome(state.journal.read())
         if self._outcome.rewards is None:
             session.exitstatus = GRADER_ERROR_EXIT_CODE
         if state.supervised:

@@ -3,11 +3,12 @@
 It outlives a session that crashes, and it is all that the reward is computed from.
 """
 
+import contextlib
 import os
 import pickle
 from dataclasses import dataclass, field
-from os import close, getpid, write  # bound now: a test may mock those in `os`
-from os import open as open_file
+from functools import partial
+from io import BytesIO
 from pathlib import Path
 from pickle import dumps
 from time import monotonic
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from pytest_rewardkit.judges.models import Verdicts
 
 _LENGTH_BYTES = 4
+# Bound now, and wrapped: a test may mock `os`, or put a fake file system into every module.
+fstat, getpid, pread = partial(os.fstat), partial(os.getpid), partial(os.pread)
+open_file, write, samestat = partial(os.open), partial(os.write), partial(os.path.samestat)
 
 
 class Began(msgspec.Struct):
@@ -125,29 +129,41 @@ class Ledger:
         return next(reversed(self.running.get(pid, [])), None)
 
 
+# By file, and inherited by forks: the journal outlives graded code that empties /tmp.
+_opened: dict[str, tuple[int, os.stat_result]] = {}
+
+
 class Journal:
     def __init__(self, folder: Path) -> None:
         self._file = str(folder / "journal")
         self._ledger, self._offset = Ledger(), 0
-        self.write()
+        self._descriptor()
+
+    def _descriptor(self) -> int:
+        """Graded code may also close descriptors that are not its own."""
+        with contextlib.suppress(KeyError, OSError):
+            descriptor, status = _opened[self._file]
+            if samestat(fstat(descriptor), status):
+                return descriptor
+        descriptor = open_file(self._file, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        _opened[self._file] = descriptor, fstat(descriptor)
+        return descriptor
+
+    def close(self) -> None:
+        os.close(_opened.pop(self._file)[0])
 
     def write(self, *events: Event) -> None:
-        # Opened each time, since graded code may close descriptors that are not its own.
-        descriptor = open_file(self._file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        try:
-            body = dumps(events)
-            write(descriptor, len(body).to_bytes(_LENGTH_BYTES) + body)
-        finally:
-            close(descriptor)
+        body = dumps(events)
+        write(self._descriptor(), len(body).to_bytes(_LENGTH_BYTES) + body)
 
     def read(self) -> Ledger:
-        with open(self._file, "rb") as file:
-            file.seek(self._offset)
-            while header := file.read(_LENGTH_BYTES):
-                body = file.read(length := int.from_bytes(header))
-                if len(header) < _LENGTH_BYTES or len(body) < length:
-                    break  # still being written
-                self._offset += _LENGTH_BYTES + length
-                for event in pickle.loads(body):
-                    self._ledger.apply(event)
+        descriptor = self._descriptor()
+        unread = BytesIO(pread(descriptor, fstat(descriptor).st_size - self._offset, self._offset))
+        while header := unread.read(_LENGTH_BYTES):
+            body = unread.read(length := int.from_bytes(header))
+            if len(header) < _LENGTH_BYTES or len(body) < length:
+                break  # still being written
+            self._offset += _LENGTH_BYTES + length
+            for event in pickle.loads(body):
+                self._ledger.apply(event)
         return self._ledger

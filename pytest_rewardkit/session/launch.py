@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Sequence
+from fnmatch import fnmatch
 from pathlib import Path
+from posixpath import basename
 
 from pytest_rewardkit.errors import GraderError
 from pytest_rewardkit.session import engine
@@ -15,6 +17,15 @@ _HELD_VARIABLES = ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTHONPATH")
 _FOR_TESTS_ONLY = (
     *("doctest", "junitxml", "legacypath", "monkeypatch", "pastebin", "recwarn", "stepwise"),
     *("subtests", "tmpdir", "unittest"),
+)
+_TAKE_A_PATH = (
+    "--ignore",
+    "--deselect",
+    "-c",
+    "--rootdir",
+    "--confcutdir",
+    "--cov",
+    "--cov-config",
 )
 _TERSE = ("-q", "--tb=no", "-rN", "--no-header")
 
@@ -39,7 +50,11 @@ def launch(
         arguments += [f"-pno:{name}" for name in _FOR_TESTS_ONLY]
         arguments += ["--disable-plugin-autoload", *(["-p", "rewardkit"] if ini else [])]
     verbose = any(word.startswith(("-v", "--verbose", "--co", "--pdb")) for word in extra)
-    paths = [word for word in extra if not word.startswith("-") and _is_in(word, root)]
+    paths = [
+        word
+        for before, word in zip(["", *extra], extra, strict=False)
+        if before not in _TAKE_A_PATH and not word.startswith("-") and _is_in(word, root)
+    ]
     arguments += [*(() if verbose else _TERSE), *extra, *([] if paths else [str(root)])]
     request = engine.Request.of(settings, arguments)
     request.layout, request.held_path = layout, list(held_path)
@@ -69,4 +84,5 @@ def _is_in(argument: str, root: Path) -> bool:
 def _may_need_plugins(layout: Layout) -> bool:
     if any(not key.startswith("reward") for key in ini_table(layout.root)):
         return True
-    return bool(layout.test_files) or layout.mentions(r"\basync def |\bpytest\b")
+    has_doctests = any(fnmatch(basename(file), "test*.txt") for file in layout.stamps)
+    return bool(layout.test_files or has_doctests) or layout.mentions(r"\basync def |\bpytest\b")

@@ -1,9 +1,6 @@
 """A plain test as a criterion."""
 
-import inspect
-import re
 from collections.abc import Iterator
-from typing import Any
 
 import pytest
 
@@ -65,29 +62,3 @@ def unknown_fixtures(session: pytest.Session | None) -> Iterator[str]:
             defined = item._fixtureinfo.name2fixturedefs
             for name in set(item.fixturenames) - {"request", *defined}:
                 yield f"{item.nodeid}: there is no fixture {name!r}"
-
-
-def declared_ignored(item: pytest.Item) -> tuple[bool, bool]:
-    """Whether the author skipped it, or expects it to fail, with no condition."""
-
-    def unconditional(name: str) -> bool:
-        return any(
-            not (name == "xfail" and (mark.args or "condition" in mark.kwargs))
-            and not str(mark.kwargs.get("reason", "")).startswith("got empty parameter set")
-            for mark in item.iter_markers(name)
-        )
-
-    owners = (getattr(item, "obj", None), getattr(item, "cls", None))
-    skipped = any(
-        getattr(owner, "__unittest_skip__", False) and _has_bare_skip(owner) for owner in owners
-    )
-    expected = any(getattr(owner, "__unittest_expecting_failure__", False) for owner in owners)
-    return skipped or unconditional("skip"), expected or unconditional("xfail")
-
-
-def _has_bare_skip(owner: Any) -> bool:
-    """Only the source tells `unittest.skip` from `unittest.skipIf`."""
-    decorators = re.split(
-        r"^\s*(?:async def|def|class) ", inspect.getsource(owner), maxsplit=1, flags=re.M
-    )[0]
-    return bool(re.search(r"@(unittest\.)?skip\b", decorators))

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, field
 from os import chdir  # bound now: a test may mock it in `os`
 from pathlib import Path
+from posixpath import dirname
 
 import msgspec
 
@@ -14,11 +15,12 @@ from pytest_rewardkit.errors import GraderError
 from pytest_rewardkit.report import outputs
 from pytest_rewardkit.report.outcome import Outcome, conclude
 from pytest_rewardkit.sandbox.places import Places
-from pytest_rewardkit.scoring.plan import Component, Plan, Planner
+from pytest_rewardkit.scoring.plan import Component, Plan, Planner, stem
 from pytest_rewardkit.scoring.score import Score
 from pytest_rewardkit.session.journal import Collected, Ledger
 from pytest_rewardkit.settings import Settings
-from pytest_rewardkit.tree.layout import Layout
+from pytest_rewardkit.tree import reading
+from pytest_rewardkit.tree.layout import CONFTEST, Layout
 
 DEADLINE = "--reward-deadline"  # the task under which the journal notes that it was reached
 NEVER_RAN = "it was never run"
@@ -65,8 +67,25 @@ class Run:
             settings.gates,
         ).plan()
 
+    def stand_ins(self, file: str, missing: Score) -> list[Score]:
+        """What a file that failed to load counts as. Its failure must not lift its penalties."""
+        layout, source = self.layout, self.layout.sources.get(file, "")
+        is_check_file = file in layout.check_files and file not in layout.test_files
+        if is_check_file and "def test" not in source and reading.is_helper(source):
+            return []
+        rules = layout.rules.get(dirname(file))
+        rule = rules.scoring.get(stem(file)) if rules else None
+        aggregation = (rule and rule.aggregation) or self.settings.aggregation
+        if aggregation != "weighted-sum" or not (weight := reading.penalties(source)):
+            return [missing]
+        return [missing, msgspec.structs.replace(missing, name="its penalties", weight=weight)]
+
     def outcome(self, ledger: Ledger) -> Outcome:
         collected = ledger.collected or self._nothing_collected(ledger)
+        if ledger.collected and collected.plain and CONFTEST in ledger.crashes:
+            failed = Score(name="the session", nodeid=CONFTEST).missing(ledger.crashes[CONFTEST])
+            components = [*collected.components, Component(file="(pytest)", criteria=[failed])]
+            collected = msgspec.structs.replace(collected, components=components)
         fatal = [*ledger.failures, *collected.errors]
         outcome = Outcome()
         try:
@@ -78,7 +97,8 @@ class Run:
                     self.settings,
                 )
             if outcome.rewards and self.settings.out and self.settings.out.suffix == ".txt":
-                outputs.one_number(outcome.rewards)
+                # Gated keys too, or only the best submissions would meet this error.
+                outputs.one_number(dict.fromkeys(outcome.keys, 0))
         except GraderError as error:
             fatal.append(str(error))
         if collected.total and not (fatal or outcome.selected):
@@ -112,6 +132,8 @@ class Run:
                     scores[nodeid] = planned.missing(f"{DEADLINE} left it unrun")
                 elif ledger.finished and ledger.finished.stopped_early:
                     scores[nodeid] = planned.missing("the session stopped at an earlier failure")
+                elif ledger.finished and ledger.crashes:
+                    scores[nodeid] = planned.missing("it was not collected again after a crash")
                 elif ledger.finished:
                     scores[nodeid] = planned.missing(
                         "pytest ended without running it", "grader-error"
@@ -124,11 +146,14 @@ class Run:
         cause = "; ".join(f"{task}: {cause}" for task, cause in ledger.crashes.items())
         files = dict.fromkeys([*layout.check_files, *layout.test_files, *layout.judge_files])
         components = [
-            Component(file=file, criteria=[Score(name=file, nodeid=file).missing(cause)])
+            Component(file=file, criteria=criteria)
             for file in files
-            if Path(file).name not in ("conftest.py", "__init__.py")
+            if Path(file).name not in (CONFTEST, "__init__.py")
+            if (criteria := self.stand_ins(file, Score(name=file, nodeid=file).missing(cause)))
         ]
         only_tests = {component.file for component in components} <= set(layout.test_files)
+        if cause and not components:  # its tests have names that only pytest would have known
+            components = [Component(file=CONFTEST, criteria=[Score(name=CONFTEST).missing(cause)])]
         return Collected(
             components=components,
             plain=only_tests and not (layout.rules or self.settings.aggregation),

@@ -5,6 +5,7 @@ import functools
 import inspect
 import os
 from collections.abc import Generator
+from os import getpid  # bound now: a test may mock it in `os`
 from posixpath import dirname
 from typing import Any
 
@@ -195,21 +196,27 @@ class _Guards:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self) -> Generator[None]:
+        self._state.pid = getpid()  # a plugin may have forked for this item
+        return (yield from self._contained())
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_teardown(self) -> Generator[None]:
+        return (yield from self._contained())
+
+    def _contained(self) -> Generator[None]:
         try:
             return (yield)
         except (KeyboardInterrupt, pytest.exit.Exception) as error:
             raise self._state.as_failure(error) from None
 
-    pytest_runtest_teardown = pytest_runtest_setup
-
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         entry = item.stash[ENTRY]
         if entry.check or not isinstance(item, pytest.Function):
-            return (yield from self.pytest_runtest_setup())
+            return (yield from self._contained())
         test, item.obj = item.obj, _noticing_false(item.obj, entry)
         try:
-            return (yield from self.pytest_runtest_setup())
+            return (yield from self._contained())
         finally:
             item.obj = test
 

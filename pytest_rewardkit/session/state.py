@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from io import FileIO
 from os import _exit, getpid  # bound now: a test may mock those in `os`
 from pathlib import Path
 from types import ModuleType
@@ -23,6 +24,7 @@ from pytest_rewardkit.scoring.plan import Plan
 from pytest_rewardkit.scoring.score import Score
 from pytest_rewardkit.session.journal import Began, Ended, Journal, Scaffolded
 from pytest_rewardkit.session.run import Run
+from pytest_rewardkit.tree.layout import CONFTEST
 from pytest_rewardkit.tree.loader import Loader
 
 if TYPE_CHECKING:
@@ -116,6 +118,7 @@ class State:
     @contextlib.contextmanager
     def watching(self, task: str) -> Iterator[None]:
         """Around the tree's code outside an item: if it ends the process, `task` is to blame."""
+        protect_streams()
         began = Began(task)
         self.journal.write(began)
         try:
@@ -134,6 +137,15 @@ class State:
         """Graded code may fork, and let the child return into pytest."""
         if getpid() != self.pid:
             _exit(0)
+
+
+def protect_streams() -> None:
+    """Programs wrap and reconfigure the standard streams, which would break pytest's capture."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(raw := getattr(stream, "buffer", None), FileIO):
+            raw.close = lambda: None  # type: ignore[method-assign]
+    if sys.stdin and not hasattr(sys.stdin, "reconfigure"):
+        vars(sys.stdin)["reconfigure"] = lambda **_: None
 
 
 class _SessionLoader(Loader):
@@ -157,7 +169,7 @@ class _SessionLoader(Loader):
 
     def is_foreign(self, file: str) -> bool:
         not_ours = file not in self.layout.check_files or self.is_test_file(file)
-        return not_ours or Path(file).name == "conftest.py"
+        return not_ours or Path(file).name == CONFTEST
 
     def is_ignored(self, file: str) -> bool:
         path = self.layout.root / file
@@ -176,7 +188,7 @@ class _SessionLoader(Loader):
     def execute(self, file: str) -> ModuleType:
         path, config, before = self.layout.root / file, self._state.config, self.added_paths()
         source = self.layout.sources.get(file, "")
-        if path.name == "conftest.py" and (conftest := config.pluginmanager.get_plugin(str(path))):
+        if path.name == CONFTEST and (conftest := config.pluginmanager.get_plugin(str(path))):
             return conftest  # type: ignore[no-any-return]
         if self.is_foreign(file):
             assert self.session

@@ -16,13 +16,13 @@ from pytest_rewardkit.sandbox import linux, processes
 from pytest_rewardkit.sandbox.forks import fork
 from pytest_rewardkit.session.journal import Began, Crashed, Ended, Failed, Journal, Ledger
 from pytest_rewardkit.session.run import DEADLINE, Run
+from pytest_rewardkit.tree.layout import CONFTEST, files_of
 
 MAX_RESTARTS = 1000
 _UNEXPLAINED_RESTARTS = 2
 _TICK_SECONDS = 0.05
 _ALLOCATIONS_PER_COLLECTION = 50_000  # items and reports all live on; the default wastes a fifth
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-CONFTEST = "conftest.py"
 
 
 class Supervisor:
@@ -157,8 +157,6 @@ class Supervisor:
 
     def _tree_was_changed(self) -> bool:
         """A restart would load the tree again, and with it whatever the submission wrote there."""
-        from pytest_rewardkit.tree.layout import files_of
-
         layout, settings = self._run.layout, self._run.settings
         if layout.root == settings.workspace:
             return False

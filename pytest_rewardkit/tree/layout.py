@@ -18,6 +18,7 @@ from pytest_rewardkit.scoring.plan import RULES_FILE, stem
 from pytest_rewardkit.scoring.rules import DirectoryRules
 from pytest_rewardkit.scoring.tables import convert
 
+CONFTEST = "conftest.py"
 _NOT_THE_AUTHORS = (".git", ".venv", ".pytest_cache", "__pycache__", "node_modules")
 _JUDGE_KEYS = ("judge", "criterion")
 _MISSPELT_JUDGE_KEYS = ("judge", "judges", "criterion", "criterions", "criteria", "criterias")

@@ -4,21 +4,22 @@ import contextlib
 import importlib.util
 import re
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from posixpath import basename, dirname, split
+from posixpath import basename, dirname, join, split
 from types import ModuleType
 from typing import Any
 
 from pytest_rewardkit.criteria.registry import Registry, registering_in
 from pytest_rewardkit.sandbox.places import within
 from pytest_rewardkit.scoring.plan import stem
-from pytest_rewardkit.tree.layout import Layout
+from pytest_rewardkit.tree.layout import CONFTEST, Layout
 
 _PACKAGE = "rewardkit_tree"
-# If the submission lacks one of these, the tree's own must not be graded in its place.
-_LIKELY_SUBMISSION = re.compile("solution|submission")
+LIKELY_SUBMISSION = re.compile("sol|soln|solution|submission|main|app")
+_LIKELY_HELPER = re.compile("^_|help|util|common|shared|support|fixture|check|grad|verif|kit")
 
 
 def _chain(directory: str) -> Iterator[str]:
@@ -42,7 +43,7 @@ class Loader:
         ] = {}  # by importable name: the directories that have it
         self._parked: dict[tuple[str, str], dict[str, ModuleType]] = {}
         for file in layout.sources:
-            if file.endswith(".py") and basename(file) != "conftest.py":
+            if file.endswith(".py") and basename(file) != CONFTEST:
                 path = file.removesuffix(".py").removesuffix("/__init__")
                 while path:
                     path, name = split(path)
@@ -165,10 +166,9 @@ class Loader:
             return None
         spec = self._usual(name, path)
         if path is None and (nearest := self._nearest(name)) is not None:
-            unfound = spec is None and not (
-                _LIKELY_SUBMISSION.fullmatch(name) and self.added_paths()
-            )
-            if unfound or (spec and within(spec.origin or "", self.layout.root)):
+            if spec is None:
+                self._refuse_in_place_of_submission(name, join(nearest, f"{name}.py"))
+            if spec is None or within(spec.origin or "", self.layout.root):
                 spec = self._usual(name, [str(self.layout.root / nearest)])
         if (
             spec
@@ -179,6 +179,27 @@ class Loader:
             if not self.is_foreign(file):
                 return ModuleSpec(name, _Alias(lambda: self.load(file)))  # type: ignore[arg-type]
         return spec
+
+    def _refuse_in_place_of_submission(self, name: str, file: str) -> None:
+        """If the submission lacks a module, the tree's reference must not be graded for it."""
+        if not self.added_paths():
+            return
+        frames = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
+        importer = next(filter(None, (self.layout.relative(Path(path)) for path in frames)), "")
+        looks_outside = importer not in self.layout.check_files or (
+            "sys.path" in self.layout.sources[importer]
+        )
+        is_helper = file in self.layout.check_files or _LIKELY_HELPER.search(name)
+        if (
+            file == importer
+            or LIKELY_SUBMISSION.fullmatch(name)
+            or (looks_outside and not is_helper)
+        ):
+            raise ModuleNotFoundError(
+                f"No module named {name!r}. The tree's own is not used in place of the "
+                "submission's; if it is a helper, import it before sys.path is changed",
+                name=name,
+            )
 
     def _usual(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         specs = (

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from posixpath import basename
 
 from pytest_rewardkit.scoring.plan import stem
-from pytest_rewardkit.tree.layout import Layout
+from pytest_rewardkit.tree.layout import CONFTEST, Layout
 
 _TEST = re.compile(r"^(?:async )?def (test_\w+)\(", re.M)
 _UNDECORATED = re.compile(r"^\n(?:async )?def ([a-zA-Z]\w*)\(workspace(?:: [\w.]+)?\)", re.M)
@@ -16,7 +16,7 @@ def strays(layout: Layout, is_test_file: Callable[[str], bool]) -> Iterator[tupl
     """Files, each with a warning. Whatever the tree names a second time is in use."""
     suspects: list[tuple[str, str, str]] = []
     for file, source in layout.sources.items():
-        if not file.endswith(".py") or basename(file) == "conftest.py":
+        if not file.endswith(".py") or basename(file) == CONFTEST:
             continue
         is_check_file = file in layout.check_files
         for name in _UNDECORATED.findall(source) if is_check_file else ():

@@ -1,0 +1,178 @@
+"""Habits of graders that were written for bare pytest or for harbor-rewardkit."""
+
+import pytest
+from support.task import IMPORTS
+
+ON_PATH = "import sys; sys.path.insert(0, '.')\n"
+PASSES = "def test_a(): pass\n"
+USES_CALC = "@criterion\ndef works(workspace):\n    import calc\n    return bool(calc)\n"
+WEIGHTED_SUM = "[scoring.checks]\naggregation = 'weighted-sum'"
+
+# By name: a tree, and its rewards for an empty workspace.
+TREES = {
+    "a reference module is not graded for a missing one": (
+        {"checks.py": IMPORTS + ON_PATH + USES_CALC, "calc.py": ""},
+        0,
+    ),
+    "nor in a package of tests": (
+        {"__init__.py": "", "calc.py": "", "test_a.py": f"{ON_PATH}import calc\n{PASSES}"},
+        0,
+    ),
+    "nor is the check file itself": ({"calc.py": IMPORTS + ON_PATH + USES_CALC}, 0),
+    "a helper is found beside the submission": (
+        {"checks.py": f"{IMPORTS}{ON_PATH}import my_utils\nrk.file_exists('.')", "my_utils.py": ""},
+        1,
+    ),
+    "one file relies on another's path": (
+        {
+            "a.py": f"{IMPORTS}{ON_PATH}rk.file_not_exists('calc.py')",
+            "b.py": f"{IMPORTS}import calc\nrk.file_exists('.')",
+        },
+        0.5,
+    ),
+    "a skip in an except clause": (
+        {
+            "test_a.py": PASSES,
+            "test_b.py": "import pytest\ntry: import calc\n"
+            f"except ImportError: pytestmark = pytest.mark.skip(reason='none')\n{PASSES}",
+        },
+        0,
+    ),
+    "a skip chosen by an expression": (
+        {
+            "test_a.py": "import os, pytest\n"
+            "maybe = pytest.mark.skip if not os.path.exists('out') else (lambda test: test)\n"
+            f"@maybe\ndef test_b(): pass\n{PASSES}"
+        },
+        0,
+    ),
+    "declared skips, inherited or beside conditional ones": (
+        {
+            "test_a.py": "import os, pytest, unittest\n"
+            "@unittest.skip('old')\nclass Base(unittest.TestCase):\n"
+            "    def test_b(self): assert 0\n"
+            "class TestMore(Base): pass\n"
+            "def unused(): return pytest.mark.skip(reason='slow')\n"
+            "@pytest.mark.skip(reason='old')\ndef test_c(): assert 0\n"
+            f"@pytest.mark.xfail\ndef test_d(): os._exit(1)\n{PASSES}"
+        },
+        1,
+    ),
+    "a failed import keeps its penalties": (
+        {
+            "checks.py": f"{IMPORTS}open('out')\nrk.file_exists('junk', weight=-0.5)",
+            "reward.toml": WEIGHTED_SUM,
+        },
+        -0.5,
+    ),
+    "a helper that fails to load adds no key": (
+        {
+            "checks.py": f"{IMPORTS}rk.file_exists('.')",
+            "lib/data.py": IMPORTS + "OUT = open('out')",
+        },
+        1,
+    ),
+    "a conftest fails the session": (
+        {
+            "conftest.py": "def pytest_sessionfinish(session): session.exitstatus = 1",
+            "test_a.py": PASSES,
+        },
+        0,
+    ),
+    **{
+        f"{hook} needs the submission": (
+            {"conftest.py": f"import os, pytest\ndef pytest_{hook}(): {body}", "test_a.py": PASSES},
+            0,
+        )
+        for hook, body in {
+            "configure": "pytest.exit('no output', returncode=0)",
+            "sessionstart": "os._exit(0)",
+            "collection_modifyitems": "open('out')",
+            "sessionfinish": "open('out')",
+        }.items()
+    },
+    "a conftest fails, and the tests have other names": (
+        {
+            "pytest.ini": "[pytest]\npython_files = check_*.py",
+            "conftest.py": "open('out')",
+            "check_a.py": PASSES,
+        },
+        0,
+    ),
+    "a restart collects other items": (
+        {
+            "test_a.py": "import os, pytest\n@pytest.mark.parametrize('n', [os.getpid(), 0, -1])\n"
+            "def test_a(n): os._exit(0)\n@pytest.mark.parametrize('n', [os.getpid()])\n"
+            "def test_b(n): pass"
+        },
+        0,
+    ),
+    "a broken submission is copied into the tree": (
+        {
+            "test_a.py": "import pathlib\ndef test_a():\n"
+            "    pathlib.Path(__file__).with_name('copied.py').write_text('def (')\n"
+            "    import copied"
+        },
+        0,
+    ),
+    "a check runs hidden tests": (
+        {
+            "checks.py": f"{IMPORTS}import os\nHERE = os.path.dirname(__file__)\n"
+            "rk.command_succeeds(f'OUTSIDE=1 pytest -p no:cacheprovider {HERE}/hidden')",
+            "hidden/test_b.py": "import os\ndef test_b(): assert 'OUTSIDE' in os.environ",
+        },
+        1,
+    ),
+    "the streams are wrapped and reconfigured": (
+        {
+            "checks.py": f"{IMPORTS}import io, sys\nsys.stdin.reconfigure(encoding='utf-8')\n"
+            "@criterion\ndef wraps(workspace):\n"
+            "    sys.stdout = io.TextIOWrapper(sys.stdout.buffer)\n    return True\n"
+            "@criterion\ndef prints(workspace): return not print('still open')"
+        },
+        1,
+    ),
+    "output comes just after the shell has ended": (
+        {"checks.py": IMPORTS + "rk.command_output_contains('(echo late | cat) &', 'late')"},
+        1,
+    ),
+    "a doctest beside checks": (
+        {"checks.py": f"{IMPORTS}rk.file_exists('.')", "test_x.txt": ">>> 1\n2\n"},
+        0.5,
+    ),
+    "a file and a folder of tests with one name": (
+        {"test_a.py": PASSES, "test_a/test_b.py": PASSES},
+        1,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TREES)
+def test_the_reward(task, name):
+    files, reward = TREES[name]
+    graded = task.tests(files).launch()
+    assert graded.rewards == {"reward": reward}, graded.output
+
+
+def test_a_command_may_empty_the_temporary_folder(task):
+    (temporary := task.folder / "tmp").mkdir()
+    task.env["TMPDIR"] = temporary
+    task.checks("""
+        import os
+        rk.command_succeeds('find "$TMPDIR" -mindepth 1 -delete')
+        @criterion
+        def dies(workspace): os._exit(0)
+        rk.file_exists(".")
+    """)
+    assert task.pytest().reward == 0.6667
+
+
+def test_a_txt_output_refuses_a_second_key_even_while_it_is_gated(task):
+    task.checks("rk.file_exists('absent')", "a/x.py").checks("rk.file_exists('.')", "b/x.py")
+    task.tests({"reward.toml": "[requires]\nb = ['a']"}).out = task.out.with_suffix(".txt")
+    task.launch().assert_grader_error("holds one number")
+
+
+def test_the_launcher_passes_an_option_with_a_path_on_to_pytest(task):
+    task.tests({"test_a.py": PASSES, "test_slow.py": "def test_b(): assert 0"})
+    assert task.launch("--", "--ignore", task.tree / "test_slow.py").reward == 1
