@@ -1,7 +1,6 @@
 """Hand judges their evidence when their turn comes, and wait for the verdicts."""
 
 import functools
-import math
 import os
 import pickle
 import time
@@ -46,12 +45,10 @@ class Desk:
             return
         self._reached, state = (wave, agents), self._state
         assert state.plan
-        gating, due = state.plan.gating_files(), []
+        waves, due = state.plan.waves(), []
         for panel in list(self._unsent.values()):
             self._panels[panel.file], stage = panel, state.plan.stages[panel.file]
-            if isinstance(panel.judge, AgentJudge) and not (
-                agents and (panel.file in gating or wave == math.inf)
-            ):
+            if isinstance(panel.judge, AgentJudge) and not (agents and waves[panel.file] <= wave):
                 continue
             if panel.file in state.journal.read().submitted:  # before the session crashed
                 del self._unsent[panel.file]
