@@ -89,7 +89,6 @@ def test_criteria_of_a_file_that_the_submission_broke_are_missing_not_unknown(ta
         "a.py",
     )
     assert task.checks("rk.tidy()", "sub/x.py").checks("rk.file_exists('.')").launch().rewards == {
-        "a": 0,
         "checks": 1,
         "sub": 0,
     }

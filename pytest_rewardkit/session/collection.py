@@ -1,59 +1,33 @@
-"""Collect the tree, and turn what was collected into the plan."""
+"""Have pytest collect the tree, and put its items in order."""
 
-import fnmatch
 import os
 from collections.abc import Generator
 from pathlib import Path
-from posixpath import dirname, join
 
 import msgspec
 import pytest
 
-from pytest_rewardkit.criteria.registry import Factory, checks_of
+from pytest_rewardkit.criteria.registry import Factory
 from pytest_rewardkit.errors import ConfigError, SubmissionError
 from pytest_rewardkit.sandbox.places import within
-from pytest_rewardkit.scoring.plan import RULES_FILE, Component, Plan
-from pytest_rewardkit.scoring.rules import Rule
-from pytest_rewardkit.scoring.score import Score
+from pytest_rewardkit.scoring.plan import Plan
 from pytest_rewardkit.session import blame, markers, skips
+from pytest_rewardkit.session.census import Census
 from pytest_rewardkit.session.journal import Collected
 from pytest_rewardkit.session.nodes import JudgeFile, PythonFile
 from pytest_rewardkit.session.run import NEVER_RAN
 from pytest_rewardkit.session.state import ENTRY, State
-from pytest_rewardkit.tree import reading
-from pytest_rewardkit.tree.layout import CONFTEST, is_passed_over
-from pytest_rewardkit.tree.strays import strays
+from pytest_rewardkit.tree.layout import is_passed_over
 
 
 class Collection:
     def __init__(self, state: State, config: pytest.Config) -> None:
         self._state, self._layout = state, state.run.layout
-        layout = self._layout
-        self._graded = {*layout.check_files, *layout.judge_files, *layout.broken}
-        self._run_by_checks = reading.run_by_checks(layout)
-        # A dimension may be called `build`, so these patterns are applied here, to plain tests.
-        self._no_recurse = list(patterns := config.getini("norecursedirs"))
-        patterns.clear()
-        self._items: dict[str, list[pytest.Item]] = {}
-        self._unloaded: dict[str, list[Score]] = {}
-        self._visited: set[str] = set()
-        self._seen: set[str] = set()  # also the items that a node id on the command line leaves out
-        self._errors: list[str] = []
-
-    def _holds_no_tests(self, directory: Path) -> bool:
-        return any(
-            fnmatch.fnmatch(str(folder), f"*/{pattern}")
-            if "/" in pattern
-            else fnmatch.fnmatch(folder.name, pattern)
-            for folder in (directory, *directory.parents)
-            if self._layout.relative(folder)
-            and not self._session.isinitpath(folder, with_parents=True)
-            for pattern in self._no_recurse
-        )
+        self._census = Census(state, config)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        self._session = self._state.loader.session = session
+        self._state.loader.session = session
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
@@ -74,7 +48,7 @@ class Collection:
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         relative = self._layout.relative(collection_path)
-        if relative in self._run_by_checks:
+        if relative in self._census.run_by_checks:
             return True
         if not relative or not collection_path.is_dir():
             return None
@@ -83,15 +57,15 @@ class Collection:
             or collection_path == self._state.run.settings.workspace
         ):
             return True
-        needed = any(within(file, relative) for file in self._graded)
-        return True if not needed and self._holds_no_tests(collection_path) else None
+        needed = any(within(file, relative) for file in self._census.graded)
+        return True if not needed and self._census.holds_no_tests(collection_path) else None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makemodule(
         self, module_path: Path, parent: pytest.Collector
     ) -> PythonFile:
         module = PythonFile.from_parent(parent, path=module_path)
-        module.has_tests = not self._holds_no_tests(module_path.parent)
+        module.has_tests = not self._census.holds_no_tests(module_path.parent)
         return module
 
     @pytest.hookimpl(wrapper=True)
@@ -100,8 +74,8 @@ class Collection:
     ) -> Generator[None, list[pytest.Collector], list[pytest.Collector]]:
         found = yield
         file = self._layout.relative(file_path)
-        if file not in self._graded:
-            return [] if self._holds_no_tests(file_path.parent) else found
+        if file not in self._census.graded:
+            return [] if self._census.holds_no_tests(file_path.parent) else found
         if file_path.suffix != ".py":
             return [JudgeFile.from_parent(parent, path=file_path)]
         if not any(isinstance(node, PythonFile) for node in found):
@@ -132,7 +106,7 @@ class Collection:
         ):
             return (yield)
         relative = collector.path.name if relative is None else relative
-        self._visited.add(relative)
+        self._census.visited.add(relative)
         error: BaseException | None = None
         try:
             with self._state.watching(_task(collector)):
@@ -145,7 +119,9 @@ class Collection:
             error, report = escaped, pytest.CollectReport(collector.nodeid, "failed", None, [])
         if error is not None:
             self._not_loaded(collector, relative, error, report)
-        self._seen.update(node.nodeid for node in report.result if isinstance(node, pytest.Item))
+        self._census.seen.update(
+            node.nodeid for node in report.result if isinstance(node, pytest.Item)
+        )
         return report
 
     def _not_loaded(
@@ -166,26 +142,19 @@ class Collection:
         ):
             report.longrepr = score.reason
         if score.status == "grader-error":
-            self._errors.append(score.reason)
+            self._census.errors.append(score.reason)
         files = [relative]
         if isinstance(collector, pytest.Directory):  # its conftest
-            files = [file for file in self._candidates() if not relative or within(file, relative)]
+            files = [
+                file for file in self._census.candidates() if not relative or within(file, relative)
+            ]
         for file in files:
-            self._visited.add(file)
+            self._census.visited.add(file)
             nodeid = collector.nodeid if file == relative else file
             if stand_ins := self._state.run.stand_ins(
                 file, msgspec.structs.replace(score, nodeid=nodeid)
             ):
-                self._unloaded.setdefault(file, []).extend(stand_ins)
-
-    def _candidates(self) -> list[str]:
-        tests = filter(self._state.loader.is_test_file, self._layout.sources)
-        graded = (
-            file
-            for file in self._graded
-            if Path(file).name not in (CONFTEST, RULES_FILE) or file in self._layout.judge_files
-        )
-        return sorted({*graded, *tests})
+                self._census.unloaded.setdefault(file, []).extend(stand_ins)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         file = self._layout.relative(item.path) or item.path.name
@@ -193,7 +162,7 @@ class Collection:
             try:
                 item.stash[ENTRY] = markers.entry_for(item, file)
             except ConfigError as error:
-                self._errors.append(str(error))
+                self._census.errors.append(str(error))
                 return
         entry = item.stash[ENTRY]
         if isinstance(item, pytest.Function):
@@ -206,14 +175,14 @@ class Collection:
             error=NEVER_RAN,
         )
         item.extra_keyword_matches.add(entry.planned.name)  # -k takes the name in the summary too
-        self._items.setdefault(file, []).append(item)
+        self._census.items.setdefault(file, []).append(item)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         state = self._state
         collected = state.earlier.collected
         if collected is None:
-            collected = self._collected(session)
+            collected = self._census.collected(session)
             if not collected.errors:
                 try:
                     state.run.plan(collected)
@@ -225,101 +194,6 @@ class Collection:
             return
         state.plan = state.run.plan(collected)
         self._arrange(session.items, state.plan, collected)
-
-    def _collected(self, session: pytest.Session) -> Collected:
-        state, layout = self._state, self._layout
-        selected: dict[str, dict[str | None, Score]] = {}
-        for item in session.items:
-            if entry := item.stash.get(ENTRY, None):
-                selected.setdefault(entry.file, {})[item.nodeid] = entry.planned
-        components = []
-        for file in sorted({*self._items, *self._unloaded}):
-            component = Component(
-                file=file,
-                criteria=[*self._unloaded.get(file, ()), *selected.get(file, {}).values()],
-            )
-            component.all_optional = (
-                all(item.stash[ENTRY].planned.optional for item in self._items.get(file, ()))
-                and file not in self._unloaded
-            )
-            if panel := state.panels.get(file):
-                component.kind, component.rule, component.weight = (
-                    panel.kind,
-                    panel.rule,
-                    panel.weight,
-                )
-            elif file in layout.judge_files:
-                component.rule = Rule()
-            components.append(component)
-        ignored = {
-            where
-            for where in layout.rules
-            if self._state.loader.is_ignored(join(where, RULES_FILE))
-        }
-        plain = not (
-            layout.rules.keys() - ignored
-            or state.run.settings.aggregation
-            or any(
-                item.stash[ENTRY].asks_for_scoring
-                for items in self._items.values()
-                for item in items
-            )
-            or any(
-                (not state.loader.is_test_file(file) and file in self._graded)
-                or reading.asks_for_scoring(layout.sources.get(file, ""))
-                for file in self._unloaded
-            )
-        )
-        # Under these two, pytest visits files whose items it then does not show us.
-        config = session.config
-        narrowed = config.getoption("lf", False) or any("::" in word for word in config.args)
-        read = {*self._items, *self._unloaded} if narrowed else self._visited
-        unread = [
-            file
-            for file in self._candidates()
-            if file not in read and self._may_have_criteria(file)
-        ]
-        if not plain:  # their names are valid in reward.toml, and decide whether the tree is flat
-            components += [
-                Component(file=file, rule=Rule() if file in layout.judge_files else None)
-                for file in unread
-            ]
-        broken_rules = [
-            error
-            for file, error in layout.broken.items()
-            if file.endswith(RULES_FILE) and not self._state.loader.is_ignored(file)
-        ]
-        warnings = [
-            *state.loader.registry.warnings,
-            *(
-                f"{file}: {runner} runs these tests, so they are no criteria of their own"
-                for file, runner in self._run_by_checks.items()
-                if file not in self._items
-            ),
-            *(
-                f"{file}: {warning}"
-                for file, warning in strays(layout, state.loader.is_test_file)
-                if not state.loader.is_ignored(file)
-            ),
-            *([] if unread or self._unloaded else state.loader.registry.unused()),
-        ]
-        return Collected(
-            components=components,
-            plain=plain,
-            total=len(self._seen) + sum(map(len, self._unloaded.values())),
-            files_left_out=len(unread),
-            errors=list(dict.fromkeys(self._errors + broken_rules)),
-            warnings=[warning.removeprefix(f"{layout.root}/") for warning in warnings],
-            ignored_rules=ignored,
-        )
-
-    def _may_have_criteria(self, file: str) -> bool:
-        loader, module = self._state.loader, self._state.loader.modules.get(file)
-        if self._state.loader.is_ignored(file) or (
-            file not in self._graded and self._holds_no_tests(self._layout.root / dirname(file))
-        ):
-            return False
-        return module is None or loader.is_test_file(file) or bool(checks_of(module))
 
     def _arrange(self, items: list[pytest.Item], plan: Plan, collected: Collected) -> None:
         planned = {

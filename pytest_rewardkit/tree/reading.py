@@ -1,7 +1,9 @@
 """What the source tells of a file that did not load, or that a check runs by itself."""
 
 import ast
+import builtins
 import re
+import sys
 from posixpath import basename, dirname
 
 from pytest_rewardkit.tree.layout import Layout
@@ -12,6 +14,7 @@ _ASKS_FOR_SCORING = re.compile(
     re.M,
 )
 _STARTS_A_RUNNER = re.compile(r"""["'][^"'\n]*\b(pytest|unittest)\b|\bpytest\.main\(""")
+_HARMLESS = {*sys.stdlib_module_names, *dir(builtins), "Path"}  # calls that register nothing
 
 
 def asks_for_scoring(source: str) -> bool:
@@ -30,10 +33,10 @@ def is_helper(source: str) -> bool:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             decorators = map(ast.unparse, node.decorator_list)
             return all("shared=True" in text or "cache" in text for text in decorators)
-        text = ast.unparse(node)
         if isinstance(node, ast.Assign | ast.AnnAssign):
-            return not re.search(r"criteri|\brk\.|rewardkit|weight", text)
-        return text.startswith(("import ", "from ", "sys.path.", "print(", "'", '"'))
+            calls = (found.func for found in ast.walk(node) if isinstance(found, ast.Call))
+            return all(re.split(r"\W", ast.unparse(call))[0] in _HARMLESS for call in calls)
+        return ast.unparse(node).startswith(("import ", "from ", "sys.path.", "print(", "'", '"'))
 
     try:
         return all(map(only_defines, ast.parse(source).body))
