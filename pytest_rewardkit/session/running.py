@@ -35,7 +35,7 @@ class Running:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._directory = os.getcwd()
         self._unobserved = bare.is_unobserved(session.config)
-        if any(not isinstance(item, CheckItem) for item in session.items):
+        if not self._unobserved or any(type(item) is not CheckItem for item in session.items):
             session.config.pluginmanager.register(_Guards(self._state))
         asks = any("judge" in our_fixtures(item) for item in session.items)
         if asks and not (self._state.is_worker or session.config.option.collectonly):
@@ -98,8 +98,6 @@ class Running:
         if call.when == "teardown":
             state.run.return_to(self._directory)
         report = yield
-        if call.when == "setup":
-            entry.failure, entry.duration = None, 0
         entry.duration += call.duration
         if not report.passed or hasattr(report, "wasxfail"):
             failure = self._failure(entry, call, report)
@@ -195,7 +193,9 @@ class _Guards:
         self._state = state
 
     @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_setup(self) -> Generator[None]:
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        entry = item.stash[ENTRY]
+        entry.result, entry.failure, entry.duration = None, None, 0  # it may be run again
         self._state.pid = getpid()  # a plugin may have forked for this item
         return (yield from self._contained())
 
