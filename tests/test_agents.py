@@ -5,17 +5,16 @@ import io
 import json
 import os
 import subprocess
-import sys
 import tarfile
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from support.agents import YES, agent_file, only_loopback
+from support.agents import YES, agent_file, answer, only_loopback, put_on_path
 from support.hosts import hosted
 from support.models import Raw
-from support.task import REPOSITORY, tool, write_files
+from support.task import tool, write_files
 
 import pytest_rewardkit as rk
 
@@ -34,23 +33,12 @@ def task(host):
         yield task.work({"report.md": "the pump failed"})
 
 
-def put_on_path(task, name):
-    script = (REPOSITORY / "tests/support/scripted_cli.py").read_text()
-    write_files(task.folder, {f"bin/{name}": f"#!{sys.executable} -IS\n{script}"})
-    (task.folder / "bin" / name).chmod(0o755)
-    task.env["PATH"] = os.pathsep.join([str(task.folder / "bin"), os.defpath])
-
-
 @pytest.fixture
 def fx(task, model):
     put_on_path(task, "fx")
     task.env |= {"SCRIPT_URL": model.url, "AI_GATEWAY_API_KEY": GATEWAY_KEY}
     model.script = lambda request: answer(YES)
     return model
-
-
-def answer(verdict, **more):
-    return Raw(200, {"final_output": json.dumps(verdict), **more})
 
 
 def in_turn(*replies):
@@ -220,7 +208,7 @@ def test_it_is_given_paths_and_not_called_without_any_of_its_files(task, fx):
     negated = '[[criterion]]\ndescription = "{}"\nnegate = true'
     cases = {
         "found": 'files = ["*.md", "absent.md", "/tests/answer.md"]',
-        "no_trajectory": 'atif-trajectory = "/logs/agent/trajectory.json"',
+        "no_trajectory": 'files = ["*.md"]\natif-trajectory = "/logs/agent/trajectory.json"',
         "missing": 'files = ["absent.md", "*.py", "/tests/answer.md"]',
         "linked": 'files = ["link.md"]',
         "no_cwd": 'cwd = "/app/absent"',
@@ -230,13 +218,12 @@ def test_it_is_given_paths_and_not_called_without_any_of_its_files(task, fx):
         task.tests({f"{name}.toml": agent_file("fx", settings, []) + negated.format(name)})
     fx.script = lambda request: answer(NO)
     graded = task.pytest("--reward-max-agent=1")
-    assert graded.values == {name: name in ("found", "no_trajectory") for name in cases}
-    prompts = (request.body["prompt"] for request in fx.requests)
-    found, without = sorted(prompts, key=lambda prompt: "- no_trajectory:" in prompt)
+    assert graded.values == {name: name == "found" for name in cases}
+    [found] = (request.body["prompt"] for request in fx.requests)
     assert f"files of the submission: {task.workspace}/*.md\n" in found
     assert f"not the submission: {task.tree}/answer.md\n" in found
     assert f"do not open them: {task.workspace}/absent.md\n" in found
-    assert f"do not open them: {task.trajectory}\n" in without
+    assert "trajectory.json does not exist" in graded.reason("no_trajectory")
 
 
 def test_a_cached_verdict_holds_until_the_workspace_changes(task, fx):

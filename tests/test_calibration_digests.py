@@ -69,5 +69,5 @@ def test_an_agent_runs_after_the_checks_and_its_files_are_not_perturbed(task):
     jobs = Sessions(layout, Script(), task.logs).plan(labels.cases_of(paired, subjects), 1, True)
     of_agent, of_llm = ([job for job in jobs if job.submission == each] for each in given)
     assert [job.overrides.get("perturbation") for job in of_agent] == [None, "order"]
-    assert all((job.files, job.left_out) == ([], ["llm.toml"]) for job in of_agent)
-    assert [job.files for job in of_llm] == [["llm.toml"]] * 5
+    assert all((job.script.files, job.left_out) == ([], ["llm.toml"]) for job in of_agent)
+    assert [job.script.files for job in of_llm] == [["llm.toml"]] * 5

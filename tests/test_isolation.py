@@ -172,14 +172,19 @@ def test_the_overlay_fixture_and_the_marker(task):
             def prepared(workspace):
                 (workspace / "fixture.txt").touch()
 
+            @pytest.fixture(scope="module")
+            def built(workspace):
+                return workspace / "new/c.txt"
+
             def test_first(workspace):
                 assert (workspace / "a.txt").exists()
 
-            def test_changes(overlay, workspace, shared):
+            def test_changes(overlay, workspace, shared, built):
                 assert overlay.path == workspace
                 assert (workspace / "a.txt").read_text() and overlay.changes() == {}
                 script = "printf Z > a.txt; rm -r data; mkdir new; touch new/c.txt"
                 subprocess.run(script, shell=True, cwd=overlay.path, check=True)
+                assert built.exists()
                 assert overlay.changes() == {
                     "a.txt": "modified",
                     "data": "deleted",

@@ -231,3 +231,16 @@ def test_a_terminal_gets_a_progress_bar(task, batch):
             while chunk := terminal.read(4096):
                 shown += chunk
     assert b"0/2 [" in shown and b"Submissions: 2" in shown
+
+
+def test_a_failed_submission_that_is_no_longer_named_fails_no_later_run(task, batch):
+    task.checks("""
+        @criterion
+        def readable(workspace):
+            if (workspace / "out.txt").read_text():
+                raise rk.GraderError("the grader is broken")
+            return True
+    """)
+    assert batch.workspaces(good="", broken="x").regrade().code == 2
+    done = batch.regrade(submissions=[batch.saved / "good"])
+    assert (done.code, done.rewards) == (0, {"good": 1})

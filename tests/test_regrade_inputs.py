@@ -92,24 +92,45 @@ def test_no_text_becomes_a_formula_whatever_the_separator(tmp_path):
     assert_no_formula(tmp_path / "table.csv")
 
 
+def of_pytest(*fields, **named):
+    return Script(*fields, is_pytest=True, **named)
+
+
 @pytest.mark.parametrize(
     ("text", "script"),
     [
-        ("pytest --reward-out=/logs/verifier/reward.json /tests", Script()),
+        ("pytest --reward-out=/logs/verifier/reward.json /tests", of_pytest()),
         (
             "pip install pytest-rewardkit\r\n# pytest --reward-only=old\r\n"
             "uvx -p 3.13 --with pytest==8.4.1 \\\r\n pytest --reward-only gate -m 'not slow' "
             "--ctrf /logs/verifier/ctrf.json $TEST_DIR/test_a.py::test_b -rA > log 2>&1",
-            Script({"only": "gate"}, ["test_a.py::test_b"], ["-m", "not slow"]),
+            of_pytest({"only": "gate"}, ["test_a.py::test_b"], ["-m", "not slow"]),
         ),
         (
             "for n in 1 2; do uvx --from harbor-rewardkit rewardkit /tests -m big "
             '--judge "$JUDGE" --workspace=/work --output /x && break; done',
             Script({"model": "big", "workspace": "/work"}),
         ),
-        ("python -m rewardkit /tests -- -k fast", Script(selectors=["-k", "fast"])),
-        ("cd /tests; if python3 -m pytest test_a.py; then echo 1; fi", Script(files=["test_a.py"])),
+        (
+            "python -m rewardkit /tests -- -k fast",
+            Script(selectors=["-k", "fast"], as_module=True),
+        ),
+        (
+            "cd /tests; if python3 -m pytest test_a.py; then echo 1; fi",
+            of_pytest(files=["test_a.py"], directory="/tests", as_module=True),
+        ),
         ("rewardkit /tests --only a\nrewardkit /tests --only b\necho 'open", Script()),
+        ('cd "$(dirname "$0")"\n(cd /app && make)\npytest', of_pytest(directory="/tests")),
+        ("cd /tests; cd $WORK; pytest /tests", of_pytest()),
+        (
+            'cd src; export PYTHONPATH="$PWD/a${PYTHONPATH:+:$PYTHONPATH}"\n'
+            "PYTHONPATH=/app:$PYTHONPATH:$OTHER pytest /tests",
+            of_pytest(directory="src", python_path=["/app", "src/./a"]),
+        ),
+        (
+            "export REWARDKIT_JUDGE=a/b REWARDKIT_MODEL=c\nrewardkit /tests -m d",
+            Script({"judge": "a/b", "model": "d"}),
+        ),
     ],
 )
 def test_reading_test_sh(tmp_path, text, script):

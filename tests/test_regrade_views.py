@@ -1,12 +1,13 @@
 """What each submission's session sees, and that it leaves nothing behind."""
 
 import os
+import subprocess
 import uuid
 from pathlib import Path
 
 import pytest
 from support.batch import Batch, snapshot, trajectory
-from support.hosts import hosted
+from support.hosts import USER, hosted
 from support.task import write_files
 
 WITH_MOUNTS = ["root", "user", "root-of-a-namespace"]
@@ -249,3 +250,60 @@ def test_a_submission_cannot_stand_in_for_the_graders_modules(task, batch, argum
     )
     task.workspace, task.env["PYTHONPATH"] = batch.saved / "a", "/app"
     assert batch.regrade(*arguments).rewards == {"a": 1, "b": 0}
+
+
+@on("root", "docker")
+def test_a_session_starts_as_test_sh_starts_it(task, batch):
+    script = """
+        export PYTHONPATH=/app/lib
+        cd /app/project
+        python -m pytest $TEST_DIR --ignore=$TEST_DIR/test_old.py \\
+            --reward-trajectory=/logs/agent/run.json
+    """
+    test = """
+        import subprocess, sys
+        import click, solution
+
+        def test_a(trajectory):
+            assert click.OWN and solution.RIGHT and trajectory.turns == 1
+            subprocess.run([sys.executable, "-c", "from click import OWN"], check=True)
+    """
+    task.tests({"test.sh": script, "test_a.py": test, "test_old.py": "def test_b(): assert 0"})
+    batch.workspaces(a={"lib/click.py": "OWN = True", "project/solution.py": "RIGHT = True"})
+    write_files(batch.saved, {"a.agent/run.json": trajectory("Bash")})
+    done = batch.regrade()
+    done.assert_all_pass()
+    assert "From test.sh: cd /app/project; PYTHONPATH=/app/lib --trajectory=" in done.output
+
+
+def test_modules_that_are_warm_for_a_judge_do_not_stand_in_for_the_submissions(task, batch, model):
+    test = """
+        import sys
+
+        def test_own(workspace):
+            sys.path.insert(0, str(workspace))
+            import dotenv, graphlib
+            assert dotenv.dotenv_values and graphlib.TopologicalSorter
+
+        def test_installed():
+            import openai
+            reply = openai.OpenAI().chat.completions.create(model="own", messages=[])
+            assert reply.choices[0].message.content == "hello"
+
+        def test_judged(judge):
+            assert judge("It is good", files=["dotenv.py"])
+    """
+    task.tests({"test_a.py": test})
+    model.script = lambda request: "hello" if request.body["model"] == "own" else request.verdict()
+    solved = {"dotenv.py": "dotenv_values = dict", "graphlib.py": "TopologicalSorter = list"}
+    batch.workspaces(solved=solved, unsolved=dict.fromkeys(solved, "pass"))
+    done = batch.regrade("--judge=openai/gpt-4o-mini", "--aggregation=weighted-mean")
+    assert done.rewards == {"solved": 1, "unsolved": 0.6667}, done.output + done.log("solved")
+
+
+@on("root", "docker")
+def test_git_accepts_a_repository_that_another_user_saved(task, batch):
+    task.checks("rk.command_succeeds('git status')")
+    batch.workspaces(a="")
+    subprocess.run(f"git init -q && chown -R {USER} .", shell=True, cwd=batch.saved / "a")
+    batch.regrade().assert_all_pass()

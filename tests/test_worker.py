@@ -112,7 +112,8 @@ def test_each_probe_fails_in_a_worker_and_succeeds_without(task):
 @pytest.mark.parametrize("host", HOSTS)
 def test_what_the_command_is_and_can_do(task):
     task.folder.chmod(0o700)  # like a workspace below /root
-    task.work({"solution.py": "def double(n): return 2 * n", "secret/key": "K", "hidden.txt": "H"})
+    solution = "def double(n): return 2 * n\nasync def later(n): return n"
+    task.work({"solution.py": solution, "secret/key": "K", "hidden.txt": "H"})
     task.tests(
         {
             "test_worker.py": """
@@ -154,6 +155,7 @@ def test_what_the_command_is_and_can_do(task):
 
             def test_call(worker):
                 assert worker.call("solution:double", 21) == 42
+                assert worker.call("solution:later", 7) == 7
 
             def test_in_a_view(worker, overlay):
                 (overlay.path / "a.txt").write_text("view")

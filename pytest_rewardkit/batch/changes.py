@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from pytest_rewardkit.batch.results import Line
+from pytest_rewardkit.report.wording import printable
 from pytest_rewardkit.scoring.aggregate import rounded
 
 _MAX_CAUSES, _MAX_CAUSE_LENGTH, _NAMES_FOR_A_CAUSE = 20, 400, 3
@@ -106,7 +107,7 @@ class Summary:
 
     def __str__(self) -> str:
         return "\n\n".join(
-            "\n  ".join(map(_printable, (title, *entries))) for title, entries in self._sections()
+            "\n  ".join(map(printable, (title, *entries))) for title, entries in self._sections()
         )
 
 
@@ -117,10 +118,6 @@ def _first(entries: list[str], count: int) -> list[str]:
 
 def _shown(value: float | None) -> str:
     return "none" if value is None else f"{value:.15g}"
-
-
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def table(lines: Callable[[], Iterable[Line]]) -> Iterator[list[object]]:

@@ -10,6 +10,7 @@ import pickle
 import signal
 import socket
 import sys
+import traceback
 from pathlib import Path
 
 from pytest_rewardkit.batch.jobs import DEFAULT_LIMIT_SECONDS, Job, JobResult
@@ -79,6 +80,14 @@ class Parent:
                 os.dup2(log.fileno(), descriptor)
         settings = self._viewer.enter(job, scratch)
         held_path = list(map(os.path.abspath, self._held_path))
+        script = job.script
+        if entries := [str(self._viewer.locate(entry, settings)) for entry in script.python_path]:
+            inherited = filter(None, [os.environ.get("PYTHONPATH")])
+            os.environ["PYTHONPATH"] = os.pathsep.join([*entries, *inherited])
+        if script.is_pytest:  # the launcher alone puts them last
+            sys.path[:0] = [os.getcwd(), *entries] if script.as_module else entries
+        else:
+            held_path[:0] = entries
         result = launch(settings, job.arguments(settings.tests), held_path=held_path)
         if (tree := result.record.get("tree_digest")) and with_version(tree) != self._digest:
             raise GraderError(_OTHER_GRADER)
@@ -106,6 +115,11 @@ def _serve() -> None:
 
 
 if __name__ == "__main__":
-    with contextlib.suppress(EOFError, BrokenPipeError, SystemExit):
-        _serve()
-    os._exit(0)
+    try:
+        with contextlib.suppress(EOFError, BrokenPipeError):
+            _serve()
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)
+    finally:  # also if SIGTERM comes just after the end of the input
+        os._exit(0)

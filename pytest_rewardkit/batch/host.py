@@ -10,8 +10,8 @@ from pytest_rewardkit.errors import GraderError
 from pytest_rewardkit.sandbox import linux, views
 from pytest_rewardkit.sandbox.files import remove
 from pytest_rewardkit.sandbox.places import within
+from pytest_rewardkit.sandbox.scratch import TEMPORARY
 
-TEMPORARY = (Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"))
 _LIVE = ("proc", "sys", "dev", "run")  # devices and sockets do not work through an overlay
 
 

@@ -6,12 +6,13 @@ from typing import Any, Literal
 
 import msgspec
 
+from pytest_rewardkit.batch.script import Script
 from pytest_rewardkit.batch.submissions import Submission
 from pytest_rewardkit.errors import GraderError
 from pytest_rewardkit.report import outputs
 from pytest_rewardkit.report.details import details
 from pytest_rewardkit.report.outcome import Outcome
-from pytest_rewardkit.settings import DEFAULT_OUT
+from pytest_rewardkit.settings import DEFAULT_OUT, DEFAULT_TESTS
 
 Status = Literal["scored", "grader-error"]
 DEFAULT_LIMIT_SECONDS = 600  # Harbor's, and as there, passing it gives no reward
@@ -22,14 +23,16 @@ class Job(msgspec.Struct, frozen=True):
     submission: Submission
     out: Path  # the folder for its usual outputs, which is emptied first
     overrides: dict[str, Any] = {}  # of Settings
-    files: list[str] = []  # relative to the tree; none means all
+    script: Script = msgspec.field(default_factory=Script)
     left_out: list[str] = []  # files that are not graded
-    selectors: list[str] = []  # pytest's -k and -m, with their values
 
     def arguments(self, tree: Path) -> list[str]:
         """For pytest."""
-        deselected = (f"--deselect={file}::" for file in self.left_out)
-        return [*self.selectors, *deselected, *(str(tree / file) for file in self.files)]
+        return [
+            *(word.replace(f"={DEFAULT_TESTS}/", f"={tree}/") for word in self.script.selectors),
+            *(f"--deselect={file}::" for file in self.left_out),
+            *(str(tree / file) for file in self.script.files),
+        ]
 
 
 class JobResult(msgspec.Struct, frozen=True):

@@ -9,12 +9,14 @@ import msgspec
 
 import pytest_rewardkit
 from pytest_rewardkit.batch.changes import Summary, table
+from pytest_rewardkit.batch.folders import held
 from pytest_rewardkit.batch.jobs import Job
 from pytest_rewardkit.batch.results import Results
 from pytest_rewardkit.batch.runner import check_places, run_jobs, tree_of
 from pytest_rewardkit.batch.script import Script
 from pytest_rewardkit.batch.spreadsheet import write_csv
 from pytest_rewardkit.batch.submissions import Submission
+from pytest_rewardkit.report.stored import RESULTS_FILE
 from pytest_rewardkit.settings import Settings
 
 TABLE_FILE = "results.csv"
@@ -35,17 +37,11 @@ def regrade(
 ) -> Summary:
     results = Results(folder.resolve(), _grader_digest(settings))
     jobs = {
-        submission.name: Job(
-            submission.name,
-            submission,
-            results.folder_of(submission),
-            files=script.files,
-            selectors=script.selectors,
-        )
-        for submission in submissions
+        each.name: Job(each.name, each, results.folder_of(each), script=script)
+        for each in submissions
     }
     check_places(settings, list(jobs.values()))
-    with results.held():
+    with held(folder, "regrade", RESULTS_FILE):
         left = results.resume(list(jobs.values()))
         if done := len(jobs) - len(left):
             print(f"Resuming: {done} of {len(jobs)} are graded already.", flush=True)

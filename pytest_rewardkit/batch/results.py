@@ -1,7 +1,6 @@
 """The folder that regrade writes: a line for each submission, and what it is compared with."""
 
 import contextlib
-import fcntl
 import json
 import math
 from collections import defaultdict
@@ -16,7 +15,7 @@ from pytest_rewardkit.errors import ConfigError
 from pytest_rewardkit.report import stored
 from pytest_rewardkit.report.details import Detail
 from pytest_rewardkit.report.stored import FORMAT, RESULTS_FILE
-from pytest_rewardkit.sandbox.files import locked, write_whole
+from pytest_rewardkit.sandbox.files import write_whole
 from pytest_rewardkit.settings import DEFAULT_OUT
 
 _EARLIER_FILE, _FOLDERS = "earlier.jsonl", "submissions"
@@ -57,18 +56,6 @@ class Results:
     def folder_of(self, submission: Submission) -> Path:
         return self._folder / _FOLDERS / submission.name
 
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        if not self._file.exists() and any(self._folder.glob("[!.]*")):
-            raise ConfigError(f"{self._folder} is neither empty nor the folder of a regrade")
-        with contextlib.ExitStack() as held:
-            try:
-                held.enter_context(locked(self._folder / ".lock", fcntl.LOCK_EX | fcntl.LOCK_NB))
-            except BlockingIOError:
-                raise ConfigError(f"another regrade is writing to {self._folder}") from None
-            yield
-
     def lines(self) -> Iterator[Line]:
         """In order of name, however the workers took turns."""
         for _, start in sorted((line.submission, start) for start, line in _read(self._file)):
@@ -79,11 +66,12 @@ class Results:
         self._stamps = {job.id: job.submission.stamp() for job in jobs}
         kept, outdated = {}, {}
         for line in self.lines():
-            named = line.submission in self._stamps
+            # The error of one that is no longer named would be neither tried again nor cleared.
+            failed = line.errors if line.submission in self._stamps else line.rewards is None
             if (
                 line.grader == self._grader
                 and line.stamp == self._stamps.get(line.submission, line.stamp)
-                and not (named and line.errors)
+                and not failed
             ):
                 kept[line.submission] = _encoded(line)
             elif not line.errors:

@@ -13,14 +13,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_rewardkit.batch import fixed_paths
-from pytest_rewardkit.batch.host import TEMPORARY, Root, copy_file
+from pytest_rewardkit.batch.host import Root, copy_file
 from pytest_rewardkit.batch.jobs import Job
-from pytest_rewardkit.batch.warming import agent_files
+from pytest_rewardkit.batch.panels import agent_files
 from pytest_rewardkit.errors import ConfigError, GraderError
 from pytest_rewardkit.sandbox import linux, views
 from pytest_rewardkit.sandbox.files import remove
 from pytest_rewardkit.sandbox.forks import Child
-from pytest_rewardkit.sandbox.places import within
+from pytest_rewardkit.sandbox.places import Places, within
+from pytest_rewardkit.sandbox.scratch import TEMPORARY
 from pytest_rewardkit.settings import (
     DEFAULT_OUT,
     DEFAULT_TESTS,
@@ -86,11 +87,18 @@ class Viewer:
         for name, destination in self._links.items():
             (settings.tests / name).unlink()
             (settings.tests / name).symlink_to(destination)
-        os.chdir(settings.workspace if settings.workspace.is_dir() else tempfile.gettempdir())
+        wanted = (self.locate(job.script.directory, settings), settings.workspace)
+        os.chdir(next(filter(os.path.isdir, wanted), tempfile.gettempdir()))
         os.environ["PWD"] = os.getcwd()
         os.environ.pop("REWARDKIT_LOG_DIR", None)  # agents' logs go to each one's own folder
+        _trust_repositories()
         importlib.invalidate_caches()
         return settings
+
+    def locate(self, path: str, entered: Settings) -> Path:
+        """Where a path of the verifier's is in the view."""
+        here = Places(entered.workspace, entered.tests, copied_from=self.settings.workspace)
+        return here.locate(path)
 
     def _mounted(
         self, job: Job, saved: dict[Path, Path], settings: Settings, scratch: Path
@@ -117,9 +125,7 @@ class Viewer:
         if os.geteuid():
             linux.drop_capabilities()
         _use_for_temporary_files(Path("/tmp"))
-        return replace(
-            settings, tests=DEFAULT_TESTS, trajectory=DEFAULT_TRAJECTORY, out=DEFAULT_OUT, **shared
-        )
+        return replace(settings, tests=DEFAULT_TESTS, out=DEFAULT_OUT, **shared)
 
     def _copied(
         self, job: Job, saved: dict[Path, Path], settings: Settings, scratch: Path
@@ -144,7 +150,7 @@ class Viewer:
             settings,
             tests=tree,
             workspace=workspace,
-            trajectory=scratch / DEFAULT_TRAJECTORY.relative_to("/"),
+            trajectory=scratch / settings.trajectory.relative_to("/"),
             out=job.out / DEFAULT_OUT.name,
         )
 
@@ -190,6 +196,14 @@ def _copy(source: Path, place: Path, root: Path) -> None:
         if top := next((top for top in (place, source) if within(destination, top)), None):
             link.unlink()
             link.symlink_to(target / destination.relative_to(top))
+
+
+def _trust_repositories() -> None:
+    """Saved files belong to whoever saved them, and Git refuses another user's repository."""
+    count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    os.environ["GIT_CONFIG_COUNT"] = str(count + 1)
+    os.environ[f"GIT_CONFIG_KEY_{count}"] = "safe.directory"
+    os.environ[f"GIT_CONFIG_VALUE_{count}"] = "*"
 
 
 def _use_for_temporary_files(folder: Path) -> None:

@@ -7,8 +7,9 @@ import pkgutil
 import pytest
 
 from pytest_rewardkit import judges
+from pytest_rewardkit.batch.panels import has_llm_judge
+from pytest_rewardkit.batch.parking import parked
 from pytest_rewardkit.judges import client
-from pytest_rewardkit.judges.agents import registry
 from pytest_rewardkit.judges.models import DEFAULT_MODEL
 from pytest_rewardkit.sandbox.scratch import run_folder
 from pytest_rewardkit.session import engine
@@ -40,12 +41,13 @@ def warm_up(settings: Settings, layout: Layout) -> None:
             for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
                 patch.delenv(name, raising=False)
             engine.grade(engine.Request(own, arguments, supervised=False))
-    if _has_llm_judge(settings, layout):
+    if has_llm_judge(settings, layout):
         for module in pkgutil.iter_modules(judges.__path__, f"{judges.__name__}."):
             with contextlib.suppress(ImportError):  # of an extra
                 importlib.import_module(module.name)
         if not settings.replay:
-            _warm_litellm(settings)
+            with parked(everything_for="litellm"):
+                _warm_litellm(settings)
 
 
 def _warm_litellm(settings: Settings) -> None:
@@ -55,23 +57,4 @@ def _warm_litellm(settings: Settings) -> None:
         # Its providers and its tokenizer load on first use.
         client.price(DEFAULT_MODEL, 1, 1)
         client.count_tokens(DEFAULT_MODEL)
-
-
-def _judges(settings: Settings, layout: Layout) -> dict[str, str]:
-    """By file."""
-    tables = {file: table.get("judge") for file, table in layout.judge_files.items()}
-    return {
-        file: str(settings.judge or (isinstance(own, dict) and own.get("judge")) or DEFAULT_MODEL)
-        for file, own in tables.items()
-    }
-
-
-def agent_files(settings: Settings, layout: Layout) -> list[str]:
-    return [file for file, name in _judges(settings, layout).items() if name in registry.names()]
-
-
-def _has_llm_judge(settings: Settings, layout: Layout) -> bool:
-    names = set(_judges(settings, layout).values())
-    if layout.mentions(r"def \w+\([^)]*\bjudge\b"):
-        names.add(settings.judge or DEFAULT_MODEL)
-    return bool(names - {*registry.names(), "jev"})
+    client.litellm.cache_clear()  # so that the judges' process imports it again

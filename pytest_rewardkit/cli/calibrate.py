@@ -10,7 +10,7 @@ from pytest_rewardkit.batch.calibration.calibrate import calibrate
 from pytest_rewardkit.batch.calibration.summary import summary
 from pytest_rewardkit.batch.script import read_script
 from pytest_rewardkit.batch.submissions import find_submissions
-from pytest_rewardkit.cli.regrade import add_batch_options, batch_settings
+from pytest_rewardkit.cli.regrade import add_batch_options, batch_settings, say
 from pytest_rewardkit.errors import GraderError
 from pytest_rewardkit.report import html, stored
 from pytest_rewardkit.report.outcome import GRADER_ERROR_EXIT_CODE
@@ -73,8 +73,7 @@ def main(arguments: Sequence[str]) -> int:
             workers=given.workers,
             tx=given.tx,
         )
-        encoding = sys.stdout.encoding
-        print(summary(document).encode(encoding, "replace").decode(encoding))
+        say(summary(document))
         html.write_report(given.folder, page := settings.html or given.folder / stored.REPORT_FILE)
         print(f"\nreport: {page}")
     except (GraderError, OSError) as error:

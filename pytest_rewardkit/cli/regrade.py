@@ -15,9 +15,9 @@ from pytest_rewardkit.cli.arguments import add_options, values_of
 from pytest_rewardkit.errors import GraderError
 from pytest_rewardkit.report.outcome import GRADER_ERROR_EXIT_CODE
 from pytest_rewardkit.session.ini import ini_values
-from pytest_rewardkit.settings import Settings, read_settings
+from pytest_rewardkit.settings import DEFAULT_TRAJECTORY, Settings, read_settings
 
-_OF_ONE_RUN = ("out", "tests", "trajectory", "html")
+_OF_ONE_RUN = ("out", "tests", "html")
 
 
 def add_batch_options(parser: argparse.ArgumentParser) -> None:
@@ -66,18 +66,24 @@ def batch_settings(given: argparse.Namespace, of_script: Mapping[str, str] = {})
     workspace = Path(of_tree.get("workspace", ""))
     if not workspace.is_absolute() or workspace.is_relative_to(tree):
         of_tree.pop("workspace", None)
+    if not Path(of_tree.get("trajectory", "")).is_relative_to(DEFAULT_TRAJECTORY.parent):
+        of_tree.pop("trajectory", None)
     typed = {name: value for name, value in values_of(given).items() if value is not None}
     return read_settings({**of_tree, **typed, "tests": tree})
 
 
 def _announce(script: Script, given: argparse.Namespace) -> None:
-    taken = (name for name in script.values if getattr(given, name) is None)
+    taken = (name for name in script.values if getattr(given, name, None) is None)
     words = [f"--{name.replace('_', '-')}={script.values[name]}" for name in taken]
-    if words := [*words, *script.selectors, *script.files]:
-        _say(f"From {SCRIPT}: {shlex.join(words)}")
+    words += [*script.selectors, *script.files]
+    if script.python_path:
+        words.insert(0, f"PYTHONPATH={os.pathsep.join(script.python_path)}")
+    before = f"cd {shlex.quote(script.directory)}; " if script.directory else ""
+    if before or words:
+        say(f"From {SCRIPT}: {before}{shlex.join(words)}")
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
     print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding), flush=True)
 
 
@@ -97,7 +103,7 @@ def main(arguments: Sequence[str]) -> int:
         summary = regrade(
             settings, submissions, given.folder, script=script, workers=given.workers, tx=given.tx
         )
-        _say(str(summary))
+        say(str(summary))
         if settings.html:
             from pytest_rewardkit.report.html import write_report
 

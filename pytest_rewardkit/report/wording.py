@@ -1,4 +1,4 @@
-"""What a calibration's figures are called, on the terminal and on its page."""
+"""Text for people, such as what a calibration's figures are called."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -24,6 +24,11 @@ FIGURE_NAMES = {
 _OF_YES_OR_NO = [name for name in FIGURE_NAMES if name.startswith(("kappa", "false_"))]
 _OF_FRACTIONS = ("mean_error", "median_error", "p90_error", "max_error", "drift")
 _LEFT_OUT = ("tied", "no_verdict", "grader_errors")
+
+
+def printable(line: str) -> str:
+    """A submission's text must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in line)
 
 
 def headline(figures: Mapping[str, Any]) -> str:

@@ -13,13 +13,13 @@ from pytest_rewardkit.sandbox import linux, modes, processes
 from pytest_rewardkit.sandbox.forks import fork
 from pytest_rewardkit.sandbox.listings import walk
 from pytest_rewardkit.sandbox.places import within
+from pytest_rewardkit.sandbox.scratch import TEMPORARY
 
 # Below 65,536, which is all that a rootless container maps.
 _FIRST_ID, _IDS = 61_000, 4_000
 _MAX_PROCESSES = 4096
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 _LIST = stat.S_IROTH | stat.S_IXOTH
-_TEMPORARY = (Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"))
 
 
 class Boundary:
@@ -114,7 +114,7 @@ class Boundary:
         """In a user namespace the command owns all that the grader owns, the grader's code too."""
         linux.set_read_only("/", True, below_too=True)
         guarded = [*self._private, Path(sys.prefix).resolve(), Path(__file__).resolve()]
-        for folder in filter(os.path.isdir, _TEMPORARY):
+        for folder in filter(os.path.isdir, TEMPORARY):
             linux.bind(folder, folder)
             with contextlib.suppress(PermissionError):  # it was read-only before
                 linux.set_read_only(folder, False)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from pytest_rewardkit.sandbox import places
 
+TEMPORARY = (Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"))
+
 
 @contextlib.contextmanager
 def run_folder() -> Iterator[Path]:

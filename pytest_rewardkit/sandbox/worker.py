@@ -39,7 +39,10 @@ def plain(value):
     if not hasattr(value, "tolist"):
         raise TypeError("the result holds a %s, which is not plain data" % type(value).__name__)
     return value.tolist()
-result = json.dumps(function(*args, **kwargs), default=plain)
+result = function(*args, **kwargs)
+if type(result).__name__ == "coroutine":
+    result = importlib.import_module("asyncio").run(result)
+result = json.dumps(result, default=plain)
 with open(os.path.join(home, {_RESULT_FILE!r}), "w") as file:
     file.write(result)
 os._exit(0)  # past any thread that the function left running

@@ -1,6 +1,7 @@
 """Run one item in a child process that sees a throw-away view of the workspace."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -8,7 +9,8 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from pytest_rewardkit.errors import GraderError, SubmissionError
-from pytest_rewardkit.sandbox import views
+from pytest_rewardkit.sandbox import places, views
+from pytest_rewardkit.sandbox.places import within
 from pytest_rewardkit.session import reports
 from pytest_rewardkit.session.state import ENTRY, State
 
@@ -60,7 +62,7 @@ def _run_in_view(item: pytest.Item, state: State) -> tuple[list[pytest.TestRepor
 
     def run(view: views.Overlay) -> tuple[list[dict[str, Any]], str]:
         item.stash[ENTRY].view, state.pid = view, os.getpid()
-        _repoint_workspace(item, view)
+        _repoint_fixtures(item)
         made = _run_alone(item)
         for each in made:  # `record_property` takes any object, and not all of them pickle
             each.user_properties = [
@@ -85,9 +87,11 @@ def _tear_down(item: pytest.Item, nextitem: pytest.Item | None) -> pytest.TestRe
     return report
 
 
-def _repoint_workspace(item: pytest.Item, view: views.Overlay) -> None:
-    """The `workspace` fixture may be cached with the real path, and a copy has another."""
-    for definition in item.session._fixturemanager.getfixturedefs("workspace", item) or ():
-        cached = definition.cached_result
-        if cached and definition.func.__module__.startswith("pytest_rewardkit."):
-            definition.cached_result = (view.path, cached[1], None)
+def _repoint_fixtures(item: pytest.Item) -> None:
+    """A wider fixture, such as `workspace`, may hold a real path, and a copy has another."""
+    here = places.current()
+    for name in {"workspace", *getattr(item, "fixturenames", ())}:
+        for definition in item.session._fixturemanager.getfixturedefs(name, item) or ():
+            value, key, _ = definition.cached_result or (None, None, None)
+            if here.copied_from and isinstance(value, Path) and within(value, here.copied_from):
+                definition.cached_result = (here.locate(value), key, None)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from support.hosts import need_mounts
 from support.models import Raw
+from support.task import REPOSITORY, write_files
 
 _CLONE_NEWNET = 0x40000000
 YES = {"score": "yes", "reasoning": "scripted"}
@@ -116,6 +117,17 @@ def _for_codex(request, step):
         {"type": "response.output_item.done", "item": item},
         {"type": "response.completed", "response": {**response, "usage": usage}},
     ]
+
+
+def put_on_path(task, name):
+    script = (REPOSITORY / "tests/support/scripted_cli.py").read_text()
+    write_files(task.folder, {f"bin/{name}": f"#!{sys.executable} -IS\n{script}"})
+    (task.folder / "bin" / name).chmod(0o755)
+    task.env["PATH"] = os.pathsep.join([str(task.folder / "bin"), os.defpath])
+
+
+def answer(verdict, **more):
+    return Raw(200, {"final_output": json.dumps(verdict), **more})
 
 
 def agent_file(agent, settings="", criteria=("The work is good",)):

@@ -1,8 +1,6 @@
 """Grade the labelled submissions, and compare the verdicts with the labels."""
 
-import contextlib
-import fcntl
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +12,7 @@ from pytest_rewardkit.batch.calibration.labels import cases_of, with_submissions
 from pytest_rewardkit.batch.calibration.rows import read_rows
 from pytest_rewardkit.batch.calibration.sessions import SESSIONS_FOLDER, Sessions
 from pytest_rewardkit.batch.calibration.subjects import Catalogue
+from pytest_rewardkit.batch.folders import held
 from pytest_rewardkit.batch.runner import check_places, run_jobs, tree_of
 from pytest_rewardkit.batch.script import Script
 from pytest_rewardkit.batch.spreadsheet import write_csv
@@ -21,11 +20,10 @@ from pytest_rewardkit.batch.submissions import Submission
 from pytest_rewardkit.errors import ConfigError
 from pytest_rewardkit.report import stored
 from pytest_rewardkit.report.outputs import as_json
-from pytest_rewardkit.sandbox.files import locked, remove, write_whole
+from pytest_rewardkit.sandbox.files import remove, write_whole
 from pytest_rewardkit.settings import Settings
 
 TABLE_FILE = "verdicts.csv"
-_LOCK_FILE = ".calibration.lock"
 _UNFINISHED = ".verdicts"  # a cache, so that what was paid for outlasts an interruption
 
 
@@ -56,7 +54,7 @@ def calibrate(
         acceptance.check(record.findings(cases, sessions, repeats, perturb))
     jobs = sessions.plan(cases, repeats, perturb)
     check_places(settings, jobs)
-    with _held(folder):
+    with held(folder, "calibration", stored.CALIBRATION_FILE):
         for name in (stored.CALIBRATION_FILE, stored.REPORT_FILE, TABLE_FILE, SESSIONS_FOLDER):
             remove(folder / name)
         cached = replace(settings, cache=settings.cache or folder / _UNFINISHED)
@@ -79,17 +77,3 @@ def calibrate(
         if not sessions.errors:  # the next calibration is a new measurement
             remove(folder / _UNFINISHED)
     return document
-
-
-@contextlib.contextmanager
-def _held(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    ours = any((folder / name).exists() for name in (_LOCK_FILE, stored.CALIBRATION_FILE))
-    if not ours and any(folder.glob("[!.]*")):
-        raise ConfigError(f"{folder} is neither empty nor the folder of a calibration")
-    with contextlib.ExitStack() as held:
-        try:
-            held.enter_context(locked(folder / _LOCK_FILE, fcntl.LOCK_EX | fcntl.LOCK_NB))
-        except BlockingIOError:
-            raise ConfigError(f"another calibration is writing to {folder}") from None
-        yield

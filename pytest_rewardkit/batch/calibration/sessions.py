@@ -1,5 +1,6 @@
 """The grading sessions that the labels call for, and the verdicts in their outputs."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -56,8 +57,7 @@ class Sessions:
         title = turn if isinstance(turn, str) else f"run-{turn + 1}"
         name = f"{'rewards' if of_keys else 'criteria'}/{title}/{submission.name}"
         overrides: dict[str, Any] = {"perturbation" if isinstance(turn, str) else "repeat": turn}
-        out, script = self.folder / SESSIONS_FOLDER / name, self.script
-        whole = Job(name, submission, out, overrides, script.files, selectors=script.selectors)
+        whole = Job(name, submission, self.folder / SESSIONS_FOLDER / name, overrides, self.script)
         if of_keys:
             return whole
         ungated = replace(whole, overrides=overrides | {"gates": False, "only": None})
@@ -65,7 +65,7 @@ class Sessions:
         gated = any(rules.requires for rules in self.layout.rules.values())
         if gated or any(case.subject.kind in ("agent", "check") for case in cases):
             return replace(ungated, left_out=sorted(self.layout.judge_files.keys() - files))
-        return replace(ungated, files=sorted(files))
+        return replace(ungated, script=replace(self.script, files=sorted(files)))
 
     def add(self, result: JobResult) -> None:
         job, turn, cases = self._planned[result.id]
@@ -74,7 +74,8 @@ class Sessions:
         for file, component in files.items():
             self.usage = usage.total([self.usage, component.get("usage", {})])
             self.calls.update({name: component.get(name, 0) for name in ("calls", "cached_calls")})
-            if "judge" in component:
+            # Only a session that asked an agent knows its version.
+            if "judge" in component and not self.judges.get(file, {}).get("version"):
                 self.judges[file] = component["judge"]
         causes = []
         for case in cases:
@@ -130,6 +131,8 @@ def _of_criterion(
         return Verdict(status, reason=reason)
     scale, value = case.subject.scale, found["value"]
     answer = (1 - value if scale.negate else value) if scale.type == "binary" else found["raw"]
+    if scale.points:  # JEV answers between levels, and a label is one of them
+        answer = math.floor(answer + 0.5)
     return Verdict(status, float(answer), value, reason)
 
 

@@ -13,12 +13,13 @@ from pytest_rewardkit.batch.calibration.names import Names, hint
 from pytest_rewardkit.batch.calibration.rows import Row
 from pytest_rewardkit.batch.calibration.scales import Scale
 from pytest_rewardkit.batch.jobs import Job, JobResult
+from pytest_rewardkit.batch.panels import agent_files
 from pytest_rewardkit.batch.runner import run_jobs
 from pytest_rewardkit.batch.script import Script
 from pytest_rewardkit.batch.submissions import Submission
 from pytest_rewardkit.errors import ConfigError
 from pytest_rewardkit.judges.config import read_panel
-from pytest_rewardkit.judges.models import AgentJudge, Panel
+from pytest_rewardkit.judges.models import Panel
 from pytest_rewardkit.judges.prompt import PERTURBATIONS
 from pytest_rewardkit.report import stored
 from pytest_rewardkit.report.details import Detail
@@ -38,6 +39,7 @@ class Subject:
     description: str = ""
     panel: Panel | None = None
     perturbations: tuple[str, ...] = ()  # those that change what its judge is sent
+    by_agent: bool = False  # `panel` cannot tell of one that the tree registers
 
     @property
     def identity(self) -> str:
@@ -45,6 +47,8 @@ class Subject:
 
     @property
     def kind(self) -> str:
+        if self.by_agent:
+            return "agent"
         return self.panel.kind if self.panel else "reward" if self.file == KEYS else "check"
 
 
@@ -59,16 +63,19 @@ class Catalogue:
         self._others: Names[Subject] = Names()  # a judge's criterion has first claim on a name
         self._perturbations: dict[str, tuple[str, ...]] = {}
         self._seen: dict[str, Subject] = {}
+        agents = agent_files(settings, layout)
         with places.using(places.Places(workspace=workspace, tree=layout.root)):
             for file, table in layout.judge_files.items():
                 with contextlib.suppress(ConfigError):  # a session says so, unless it is ignored
-                    self._add_judge(read_panel(file, table, settings))
+                    self._add_judge(read_panel(file, table, settings), file in agents)
 
-    def _add_judge(self, panel: Panel) -> None:
-        self._perturbations[panel.file] = perturbations = _perturbations(panel)
+    def _add_judge(self, panel: Panel, by_agent: bool) -> None:
+        self._perturbations[panel.file] = kinds = _perturbations(panel, by_agent)
         for name, criterion in panel.criteria.items():
             scale = Scale.of(criterion)
-            subject = Subject(panel.file, name, scale, criterion.description, panel, perturbations)
+            subject = Subject(
+                panel.file, name, scale, criterion.description, panel, kinds, by_agent
+            )
             self._names.add(subject, subject.identity, [name, *filter(None, [criterion.id])])
 
     def resolve(self, rows: Sequence[tuple[Row, Submission]]) -> list[Subject]:
@@ -96,10 +103,10 @@ class Catalogue:
         """Only a session knows the keys and the checks. Replaying, it calls no judge."""
         errors: list[str] = []
         with tempfile.TemporaryDirectory(prefix="rewardkit-names-") as name:
-            folder, script = Path(name), self._script
+            folder = Path(name)
             cache = self._settings.cache or folder / "cache"
             jobs = [
-                Job(str(n), each, folder / str(n), files=script.files, selectors=script.selectors)
+                Job(str(n), each, folder / str(n), script=self._script)
                 for n, each in enumerate(submissions)
             ]
 
@@ -139,11 +146,11 @@ class Catalogue:
                 yield Subject(file, name, Scale("score"), found["description"])
 
 
-def _perturbations(panel: Panel) -> tuple[str, ...]:
+def _perturbations(panel: Panel, by_agent: bool) -> tuple[str, ...]:
     """An agent reads the files for itself, and one question with no reference has one order."""
     judge = panel.judge
     several = judge.mode == "batched" and len(panel.criteria) > 1
-    if isinstance(judge, AgentJudge):
+    if by_agent:
         return (REORDERED,) if several else ()
     here = places.current()
     files = [*judge.files, *(path for each in panel.criteria.values() for path in each.files)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pytest_rewardkit.report import stored
-from pytest_rewardkit.report.wording import FIGURE_NAMES, headline, others
+from pytest_rewardkit.report.wording import FIGURE_NAMES, headline, others, printable
 
 _MAX_ERRORS = 20
 
@@ -12,11 +12,7 @@ Figures = Mapping[str, Any]
 
 
 def summary(document: Figures) -> str:
-    lines = (
-        "".join(letter if letter.isprintable() else " " for letter in line)
-        for line in _lines(document)
-    )
-    return "\n".join(lines)
+    return "\n".join(map(printable, _lines(document)))
 
 
 def _lines(document: Figures) -> Iterator[str]:

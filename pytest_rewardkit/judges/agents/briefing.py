@@ -34,10 +34,11 @@ class Briefing:
                 briefing.references.append(path)
             else:
                 briefing._add(path, briefing.files)
-        names_files = bool(briefing.missing)
         if judge.atif_trajectory:
             briefing._add(judge.atif_trajectory, briefing.trajectory)
-        if names_files and not (briefing.files or briefing.trajectory):
+        # Without its trajectory, "it did not cheat" would pass.
+        needed = briefing.trajectory if judge.atif_trajectory else briefing.files
+        if briefing.missing and not needed:
             raise SubmissionError(NO_EVIDENCE + "; ".join(briefing.missing.values()))
         return briefing
 
