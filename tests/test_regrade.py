@@ -244,3 +244,9 @@ def test_a_failed_submission_that_is_no_longer_named_fails_no_later_run(task, ba
     assert batch.workspaces(good="", broken="x").regrade().code == 2
     done = batch.regrade(submissions=[batch.saved / "good"])
     assert (done.code, done.rewards) == (0, {"good": 1})
+
+
+def test_a_criterion_that_errors_everywhere_is_pointed_out(task, batch):
+    task.checks("rk.file_exists('out.txt')").checks("misspelt\nrk.file_exists('.')", "typo.py")
+    (named,) = batch.workspaces(a="1", b="2").regrade().section("Errored in every submission")
+    assert "typo.py" in named

@@ -56,6 +56,7 @@ class Summary:
         self._keys: dict[str, _Key] = defaultdict(_Key)
         self._criteria: dict[str, Counter[str]] = defaultdict(Counter)
         self._changed: list[str] = []
+        self._errored: Counter[str] = Counter()  # submissions, by criterion
         self._errors: dict[str, list[str]] = defaultdict(list)  # submissions, by cause
         for line in lines:
             self._count(line)
@@ -71,6 +72,7 @@ class Summary:
             key.scored += 1
             key.zeros += value == 0 and not line.errors
             key.after_error += bool(line.errors)
+        self._errored.update(name for name, one in line.criteria.items() if one.status == "errored")
         for name in line.not_scored:
             self._keys[name].not_scored += 1
         if line.errors:
@@ -101,6 +103,9 @@ class Summary:
                 for cause, names in self._errors.items()
             ]
             yield "Grader errors, which the same command tries again", _first(causes, _MAX_CAUSES)
+        if always := [name for name, count in self._errored.items() if count == self.total > 1]:
+            title = "Errored in every submission, so the tree may be at fault; the details say why"
+            yield title, _first(always, _MAX_CAUSES)
         counts = f"scored: {self.total - self.failed}, grader errors: {self.failed}"
         keys = (f"{name}: {key}" for name, key in self._keys.items())
         yield f"Submissions: {self.total}, {counts}", keys

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from pytest_rewardkit.options import OPTIONS
 from pytest_rewardkit.sandbox.places import decode
-from pytest_rewardkit.settings import DEFAULT_TESTS
+from pytest_rewardkit.settings import DEFAULT_TESTS, OPTION_BY_VARIABLE
 
 SCRIPT = "test.sh"
 # These decide the reward. The others are about the machine that the script was written for.
@@ -32,11 +32,6 @@ _GRADERS = ("pytest", "rewardkit", "pytest-rewardkit", "pytest_rewardkit")
 _ONLY_NAME_IT = {"install", "add", "echo", "which", "command", "type", "--version"}
 _TREE = re.compile(r"^(/tests|\$\{?\w+\}?|\$\(.*\)|\.)/")
 _OWN_FOLDER = re.compile(r"^\$\(dirname \$\{?(0|BASH_SOURCE(\[0\])?)\}?\)")
-_VARIABLES = {
-    "REWARDKIT_JUDGE": "judge",
-    "REWARDKIT_MODEL": "model",
-    "REWARDKIT_REASONING_EFFORT": "effort",
-}
 
 
 class Script(msgspec.Struct):
@@ -83,8 +78,8 @@ def _after_cd(directory: str, word: str) -> str:
 
 def _with_variables(shell: Script, words: list[str]) -> Script:
     for name, _, value in (word.partition("=") for word in words):
-        if name in _VARIABLES and _is_literal(value):
-            shell = replace(shell, values=shell.values | {_VARIABLES[name]: value})
+        if name in OPTION_BY_VARIABLE and _is_literal(value):
+            shell = replace(shell, values=shell.values | {OPTION_BY_VARIABLE[name]: value})
         elif name == "PYTHONPATH":
             # The usual ways to keep what it held.
             value = re.sub(r"\$\{PYTHONPATH:?\+.*\}|\$\{PYTHONPATH(:?-)?\}", ":$PYTHONPATH:", value)

@@ -22,7 +22,7 @@ def _lines(document: Figures) -> Iterator[str]:
         "judge calls": document["calls"],
     }
     unusual = {
-        "verdicts from the cache": document["cached_calls"],
+        "verdicts reused": document["cached_calls"],
         "rows without a label": document["rows_without_label"],
         "submissions without a label": document["submissions_without_label"],
     }
