@@ -21,10 +21,10 @@ DEFAULT_TRAJECTORY = Path("/logs/agent/trajectory.json")
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
-_OVERRIDES = {
-    "judge": "REWARDKIT_JUDGE",
-    "model": "REWARDKIT_MODEL",
-    "effort": "REWARDKIT_REASONING_EFFORT",
+OPTION_BY_VARIABLE = {
+    "REWARDKIT_JUDGE": "judge",
+    "REWARDKIT_MODEL": "model",
+    "REWARDKIT_REASONING_EFFORT": "effort",
 }
 
 
@@ -90,7 +90,7 @@ def read_settings(given: Mapping[str, Any]) -> Settings:
         except (ValueError, msgspec.ValidationError) as error:
             raise ConfigError(f"{option.flag}={option.metavar}: {error}") from None
     environment = {**os.environ, **values.get("judge_env", {})}
-    for name, variable in _OVERRIDES.items():
+    for variable, name in OPTION_BY_VARIABLE.items():
         values.setdefault(name, environment.get(variable) or None)
     settings = Settings(**values)
     if settings.replay and not settings.cache:

@@ -154,6 +154,13 @@ def test_the_reward(task, name):
     assert graded.rewards == {"reward": reward}, graded.output
 
 
+def test_a_submission_may_be_named_like_a_module_that_only_we_load(task):
+    task.work({"fractions.py": "own = True"})
+    assert (
+        task.tests({"test_a.py": f"{ON_PATH}from fractions import own\n{PASSES}"}).pytest().reward
+    )
+
+
 def test_a_command_may_empty_the_temporary_folder(task):
     (temporary := task.folder / "tmp").mkdir()
     task.env["TMPDIR"] = temporary

@@ -58,6 +58,7 @@ class Entry:
         self.result = self.planned.returned(returned, unbounded=self.unbounded)
 
 
+_NOT_LOADED_BY_BARE_PYTEST = ("fractions", "queue")
 ENTRY = pytest.StashKey[Entry]()
 STATE = pytest.StashKey["State"]()
 
@@ -84,6 +85,9 @@ class State:
         config.stash[STATE] = self
         self.config = config
         sys.path += self.run.held_path
+        for name in _NOT_LOADED_BY_BARE_PYTEST:
+            if os.path.isfile(self.run.settings.workspace / f"{name}.py"):
+                sys.modules.pop(name, None)  # a test that asks for the submission's must get it
         with self.loader.installed(), self._noticing_interrupts():
             yield
 
