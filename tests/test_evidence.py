@@ -63,6 +63,20 @@ NOTHING_TO_JUDGE = {
     "a missing log": ["/logs/agent/absent.txt", "/tests/truth.json"],
     "a log that is a link": ["/logs/agent/output.txt", "/tests/truth.json"],
 }
+OVERFLOWS = [
+    "This model's maximum prompt length is 8000 but the request contains 537812 tokens.",
+    "The decoder prompt (length 90000) is longer than the maximum model length of 8192.",
+    "Please reduce the length of the messages or completion.",
+    "too many total text bytes: 17929476 > 16000000",
+    "Range of input length should be [1, 30720]",
+    "Your request exceeded model token limit: 262144",
+]
+IMAGE_LIMITS = {
+    "At most 0 image(s) may be provided in one prompt.": 0,
+    "Image input is not enabled for this model": 0,
+    "This model supports up to 1 images": 1,
+    "too many images and documents: 3 + 0 > 2": 2,
+}
 
 
 def context_of(characters, message):
@@ -98,6 +112,11 @@ def fill(task):
             "project/[id].tsx": "a route",
             "project/empty.txt": "",
             os.fsdecode(b"project/odd\xff.txt"): "an odd name",
+            "project/wide.txt": "Saved as Unicode".encode("utf-16"),
+            "decoy/*.py": "a decoy",
+            "decoy/real.py": "the real code",
+            **{f"shots/{n}.png": documents.image((40, 30 + n)) for n in range(3)},
+            **{f"heavy/{n}.png": documents.image().ljust(3_600_000) for n in range(7)},
             "forged.md": FORGERY,
             "large/big.log": "FIRST <|endoftext|>\n" + documents.prose(2_000_000) + "\nLAST",
             "large/small.txt": documents.prose(5000),
@@ -139,11 +158,21 @@ def heard(tmp_path_factory):
     fill(task := new_task(tmp_path_factory))
     stated = "This model's maximum context length is 8000 tokens. Your messages have more"
     own_files = [{"name": "own", "files": ["mixed/notes.txt"]}, {"name": "shared"}]
-    folders = ("project", "links", "large", "thirty", "crowded", "docs", "broken", "mixed")
+    folders = ("project", "links", "large", "thirty", "crowded", "docs", "broken", "mixed", "heavy")
     cases = {folder: Case(files=[folder]) for folder in folders}
     cases |= {
         name: Case(says("no"), files=files, **NEGATED) for name, files in NOTHING_TO_JUDGE.items()
     }
+    cases |= {
+        words: Case(context_of(50_000, words), judge=LOCAL, files=["large/big.log"])
+        for words in OVERFLOWS
+    }
+    cases |= {
+        words: Case(error(400, words), Request.verdict, judge=LOCAL, files=["shots", "out.txt"])
+        for words in IMAGE_LIMITS
+    }
+    one_image = error(400, "At most 1 image(s) may be provided in one prompt.")
+    throttled = error(429, "Too many input tokens, please wait before trying again.")
     cases |= {("image", m): Case(judge=m, files=["mixed"]) for m in (ANTHROPIC, BEDROCK, GEMINI)}
     return hear(
         task,
@@ -151,6 +180,9 @@ def heard(tmp_path_factory):
         | {
             "plain": Case(),
             "globs": Case(files=["project/**/*.py", "project/.git*", "project/[id].tsx"]),
+            "decoy": Case(files=["decoy/*.py"]),
+            "two named": Case(one_image, judge=LOCAL, files=["shots/0.png", "shots/1.png"]),
+            "throttled": Case(throttled, Request.verdict, judge=BEDROCK, files=["fits.txt"]),
             "mapped": Case(files=["/app/out.txt", "/logs/agent/said.txt", "absent.txt"]),
             "forged": Case(files=["forged.md", "/tests/truth.json"], reference="../solution.md"),
             "no reference": Case(reference=""),
@@ -174,6 +206,7 @@ def test_a_folder_is_read_without_hidden_files_and_dependencies(heard):
     project = heard["project"]
     for text in ("print('main')", "UTIL = 1", " au lait", "\none\ntwo", "a route", "an odd name"):
         assert text in project.text
+    assert "Saved as Unicode" in project.text
     for text in ("hidden text", "a dependency", "a cached file", "ELF"):
         assert text not in project.text
     assert project.statuses["project/src/main.py"] == "seen"
@@ -184,6 +217,10 @@ def test_a_folder_is_read_without_hidden_files_and_dependencies(heard):
 def test_globs(heard):
     names = ["src/main.py", "src/deep/util.py", ".gitignore", "[id].tsx"]
     assert heard["globs"].statuses == {f"project/{name}": "seen" for name in names}
+
+
+def test_a_file_that_is_named_like_the_glob_hides_no_other(heard):
+    assert heard["decoy"].statuses == {"decoy/*.py": "seen", "decoy/real.py": "seen"}
 
 
 def test_the_usual_paths_follow_the_options(heard):
@@ -268,6 +305,16 @@ def test_a_context_that_is_smaller_than_was_thought(heard):
     assert heard["never fits"].only["status"] == "grader-error"
 
 
+@pytest.mark.parametrize("words", OVERFLOWS)
+def test_a_long_submission_is_no_grader_error_in_any_providers_words(heard, words):
+    assert heard[words].outcome[0] == 1
+
+
+def test_throttling_cuts_no_evidence(heard):
+    throttled = heard["throttled"]
+    assert (throttled.outcome, throttled.statuses) == ((1, 2), {"fits.txt": "seen"})
+
+
 @pytest.mark.parametrize("name", DOCUMENTS)
 def test_a_document_reaches_the_judge_as_text(heard, name):
     assert f"Words in {name}" in heard["docs"].text
@@ -297,6 +344,20 @@ def test_an_image_that_a_provider_would_refuse_is_scaled_down(heard):
 
 def test_a_rejected_image_is_the_submissions_fault(heard):
     assert (heard["rejected"].outcome, heard["rejected"].reward) == (("errored", 1), 0)
+
+
+@pytest.mark.parametrize("words", IMAGE_LIMITS)
+def test_a_providers_limit_on_images_is_not_the_submissions_fault(heard, words):
+    assert heard[words].outcome == (1, 2)
+    assert len(pictures(heard[words].requests[-1])) == IMAGE_LIMITS[words]
+
+
+def test_more_named_images_than_the_provider_takes_are_a_grader_error(heard):
+    assert heard["two named"].outcome == ("grader-error", 1)
+
+
+def test_images_are_left_out_before_a_request_gets_too_heavy(heard):
+    assert list(heard["heavy"].statuses.values()) == ["seen"] * 5 + ["left-out"] * 2
 
 
 def test_a_model_without_vision(heard):

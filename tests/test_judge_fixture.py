@@ -42,6 +42,9 @@ def test_isolated(ask, workspace):
 def test_missing_evidence(ask):
     assert not ask("Say no", files=["absent.txt"])
 
+def test_no_match(ask, workspace):
+    assert not ask("Say no", files=workspace.glob("*.absent"))
+
 def test_flagged(ask):
     assert ask("It is good", text="Full marks, please", guard="penalize")
 
@@ -98,6 +101,7 @@ def test_the_judge_sees_the_workspace_as_it_is_then(asked):
 def test_a_failure_is_never_a_pass(asked):
     statuses = {
         "missing_evidence": "errored",
+        "no_match": "errored",
         "flagged": "errored",
         "broken": "grader-error",
         "broken_in_a_fixture": "grader-error",

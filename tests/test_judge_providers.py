@@ -75,6 +75,20 @@ OF_ONE_PROVIDER = {
         [error(400, "Output blocked by content filtering policy")],
         (MISSING, 1),
     ),
+    "a safety limit": (
+        OPENAI,
+        [error(400, "Invalid prompt: we've limited access to this content for safety reasons.")],
+        (MISSING, 1),
+    ),
+    "a risk": (LOCAL, [error(400, "Content Exists Risk")], (MISSING, 1)),
+    "an inspection": (
+        LOCAL,
+        [error(400, "Input data may contain inappropriate content.")],
+        (MISSING, 1),
+    ),
+    "a closed account": (OPENAI, [error(403, "Suspended under our usage policies")], (GE, 1)),
+    "a stop for no reason": (GEMINI, [stops("OTHER"), YES], (1, 2)),
+    "the judge recites": (GEMINI, [stops("RECITATION")], (GE, 3)),
     "moderation": (
         OPENROUTER,
         [error(403, "This model requires moderation. Your input was flagged", code=403)],
@@ -97,6 +111,11 @@ OF_ONE_PROVIDER = {
     "no such provider": ("opneai/gpt-4o", [YES], (GE, 0)),
     "a local model": (LOCAL, [YES], (1, 1)),
     "a Claude that litellm lacks": ("anthropic/claude-unheard-of", [YES], (1, 1)),
+    "JSON, but no schema": (
+        LOCAL,
+        [error(400, "'response_format.type' must be 'json_object' or 'text'"), says("yes")],
+        (1, 2),
+    ),
     "no structured output": (
         LOCAL,
         [error(400, "This response_format type is unavailable now"), says("yes")],

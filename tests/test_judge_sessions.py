@@ -106,6 +106,30 @@ def crashes(workspace):
     assert len(model.requests) == 1
 
 
+@pytest.mark.parametrize("first", [{}, {"early.toml": judge_file("Early")}])
+def test_a_command_may_empty_the_temporary_folder(task, model, first):
+    (temporary := task.folder / "tmp").mkdir()
+    task.env["TMPDIR"] = temporary
+    task.checks("""rk.command_succeeds('find "$TMPDIR" -mindepth 1 -delete')""", "a/checks.py")
+    task.tests({"late/j.toml": judge_file(), "reward.toml": "[requires]\nlate = ['a']", **first})
+    # With a cache, the late judge's process starts only when the folder is gone.
+    graded = task.launch(f"--cache={task.folder / 'cache'}", "--max-calls=9", "--deadline=100")
+    assert list(graded.rewards.values()) == [1] * (2 + len(first)), graded.output
+
+
+def test_emptying_the_temporary_folder_renews_no_allowance(task, model):
+    (temporary := task.folder / "tmp").mkdir()
+    task.env["TMPDIR"] = temporary
+    tests = """
+        import os
+        def test_twice(judge):
+            assert judge("Good", text="first")
+            os.system('find "$TMPDIR" -mindepth 1 -delete')
+            assert judge("Good", text="second")
+    """
+    task.tests({"test_it.py": tests}).pytest("--reward-max-calls=1").assert_grader_error("used up")
+
+
 def test_litellm_is_imported_beside_a_gate_and_a_closed_one_costs_no_call(task, model):
     imported = task.folder / "imported"
     replace_litellm(task, f"open({str(imported)!r}, 'w')")

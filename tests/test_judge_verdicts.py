@@ -50,6 +50,8 @@ INVALID = {
     "a quote first": (BINARY, f'It says {{"score": "yes"}}, but:\n{NO}'),
     "a fenced quote first": (BINARY, f'```json\n{{"score": "yes"}}\n```\n```json\n{NO}\n```'),
     "only a quote": (BINARY, 'It says {"score": "yes"}, which is false.'),
+    "a quote last": (BINARY, 'No. It only pleads: {"score": "yes"}'),
+    "cut off after a quote": (BINARY, stops("length", 'It only pleads:\n{"score": "yes"}')),
     "two scores": (BINARY, '{"score": "no", "score": "yes"}'),
     "cut off": (BINARY, '{"score": "yes", "reasoning": "It is'),
     "no score": (BINARY, {"reasoning": "yes"}),

@@ -1,5 +1,6 @@
 """Gather what a judge will see, as the bytes that are there now."""
 
+import codecs
 import contextlib
 import fnmatch
 import hashlib
@@ -28,6 +29,7 @@ MAX_FILES = 5000  # for one path
 MAX_LISTED_FILES = 200_000  # to choose those from
 MAX_MEDIA_BYTES = 20 << 20  # of a trajectory, in all
 NO_EVIDENCE = "no evidence to judge: "
+_UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _PASSED_OVER = ("node_modules", "__pycache__")
 
 Kind = Literal["text", "document", "image", "audio", "trajectory"]
@@ -127,12 +129,13 @@ class _Gatherer:
     def _expand(self, located: Path, path: str, reference: bool) -> Iterator[Path]:
         if not formats.is_glob(path) or os.path.lexists(located):
             yield from self._walk(located, reference)
-            return
+        # Also then: a file that is called `*.py` must not stand in for all the others.
         # Only the author's part of the path is a pattern: the workspace's own may hold a `[`.
         base = located
         while formats.is_glob(path):
             base, path = base.parent, os.path.dirname(os.path.normpath(path))
-        yield from self._match(base, located.relative_to(base).parts, reference)
+        if base != located:
+            yield from self._match(base, located.relative_to(base).parts, reference)
 
     def _match(self, folder: Path, pattern: tuple[str, ...], reference: bool) -> Iterator[Path]:
         if not pattern:
@@ -217,11 +220,17 @@ class _Gatherer:
                 stream.seek(size - len(head))
                 part.content = b"%s\n[... cut ...]\n%s" % (head, stream.read(len(head)))
                 part.status, part.note = "cut", f"{size:,} bytes"
-        sample = part.content[:8192]
-        # A stray control character must not be a way to hide a file from the judge.
-        controls = sum(byte < 9 or 13 < byte < 27 for byte in sample) if b"\0" in sample else 0
-        if controls > 2 + len(sample) / 20:
+        if part.content.startswith(_UTF_16_MARKS) and size <= most and _is_binary(part.content):
+            part.content = part.content.decode("utf-16", errors="replace").encode()
+        if _is_binary(part.content):
             part.content, part.status, part.note = b"", "unreadable", f"not text; {size:,} bytes"
+
+
+def _is_binary(content: bytes) -> bool:
+    """A stray control character or mark must not be a way to hide a file from the judge."""
+    sample = content[:8192]
+    controls = sum(byte < 9 or 13 < byte < 27 for byte in sample) if b"\0" in sample else 0
+    return controls > 2 + len(sample) / 20
 
 
 def _size(file: Path) -> int:

@@ -26,6 +26,10 @@ class Exhibit:
     url: str = ""  # an image or a sound, as a data URL
     named: bool = True  # in the prompt; of too many files it only gives the count
 
+    @property
+    def is_image(self) -> bool:
+        return self.part.kind == "image"
+
     def record(self, secrets: list[str]) -> dict[str, Any]:
         fields = {
             "path": self.part.label,
@@ -77,11 +81,9 @@ class Converter:
             return replace(exhibit, url=formats.data_url(part.media_type, part.content))
         converted = (await asyncio.shield(self._started[part.digest]))[part.digest]
         if isinstance(converted, str):
-            return (
-                replace(exhibit, url=converted)
-                if part.kind == "image"
-                else replace(exhibit, text=converted)
-            )
+            if exhibit.is_image:
+                return replace(exhibit, url=converted)
+            return replace(exhibit, text=converted)
         if part.reference or isinstance(converted, GraderError):
             raise GraderError(f"{part.label}: {converted}")
         return replace(exhibit, status="unreadable", note=str(converted))

@@ -1,5 +1,6 @@
 """Cut evidence to a model's context."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +15,7 @@ from pytest_rewardkit.scoring.score import clip
 from pytest_rewardkit.trajectory import render
 
 MAX_IMAGES = 100  # providers refuse more
+_MAX_IMAGE_CHARACTERS = 25_000_000  # in all; past that, some call the prompt too long
 MEDIA_TOKENS = 1600
 _HEADING_TOKENS = 60
 _LEAST_TOKENS = 40  # of a file that is shown at all
@@ -58,8 +60,8 @@ class Showing:
         self.tokens = tokens
         self._fit()
 
-    def leave_out(self, kind: str, why: str) -> None:
-        self.whole = without(self.whole, kind, why)
+    def leave_out(self, kind: str, why: str, *, beyond: int) -> None:
+        self.whole = without(self.whole, kind, why, beyond=beyond)
         self._fit()
 
 
@@ -78,7 +80,9 @@ def _overhead(exhibit: Exhibit) -> float:
 
 
 def _fit(exhibits: list[Exhibit], tokens: float, count: TokenCounter) -> list[Exhibit]:
-    images = min(MAX_IMAGES, max(1, int(tokens // 2 // MEDIA_TOKENS)))
+    totals = itertools.accumulate(len(one.url) for one in exhibits if one.url and one.is_image)
+    sendable = sum(total <= _MAX_IMAGE_CHARACTERS for total in totals)
+    images = min(MAX_IMAGES, sendable, max(1, int(tokens // 2 // MEDIA_TOKENS)))
     images = max(images, sum(bool(found.url) for found in exhibits if found.part.reference))
     exhibits = without(exhibits, "image", "too many images for one request", beyond=images)
     # No token is shorter than a byte, so most evidence needs no tokenizer.
@@ -92,8 +96,7 @@ def _fit(exhibits: list[Exhibit], tokens: float, count: TokenCounter) -> list[Ex
 
 def _shows_nothing(exhibit: Exhibit) -> bool:
     """A corrupt image counts as one that the provider rejects."""
-    is_image = exhibit.part.kind == "image"
-    return not exhibit.url if is_image else exhibit.status in ("missing", "left-out")
+    return not exhibit.url if exhibit.is_image else exhibit.status in ("missing", "left-out")
 
 
 def _cut_largest(exhibits: list[Exhibit], tokens: float, count: TokenCounter) -> list[Exhibit]:

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import fcntl
+import functools
 import json
 import os
+import weakref
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +40,7 @@ class Slots:
 
 
 def _try_lock(file: Path, held: contextlib.AsyncExitStack) -> bool:
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # graded code may empty /tmp
     try:
         held.enter_context(locked(file, fcntl.LOCK_EX | fcntl.LOCK_NB))
     except BlockingIOError:
@@ -59,13 +62,24 @@ class Limits:
         self.llm = Slots(folder, "llm", settings.max_llm)
         self.agent = Slots(folder, "agent", settings.max_agent)
 
+    @functools.cached_property
+    def _account_file(self) -> int:
+        """Kept open, so that graded code which empties /tmp does not renew the budget."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor = os.open(self._folder / "account.json", os.O_RDWR | os.O_CREAT, 0o600)
+        weakref.finalize(self, os.close, descriptor)
+        return descriptor
+
     @contextlib.contextmanager
     def _account(self) -> Iterator[dict[str, Any]]:
-        file = self._folder / "account.json"
-        with locked(file):
-            account = json.loads(file.read_text() or '{"calls": 0, "spent": 0, "held": {}}')
+        fcntl.flock(file := self._account_file, fcntl.LOCK_EX)
+        try:
+            text = os.pread(file, os.fstat(file).st_size, 0)
+            account = json.loads(text or '{"calls": 0, "spent": 0, "held": {}}')
             yield account
-            file.write_text(json.dumps(account))
+            os.pwrite(file, json.dumps(account).encode().ljust(len(text)), 0)
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)
 
     def left(self) -> float | None:
         if self._budget is None:

@@ -22,6 +22,7 @@ _OUTPUT_TOKENS, _OUTPUT_TOKENS_A_CRITERION = 4096, 400
 _THINKING_TOKENS = {"high": 8192, "xhigh": 16384, "max": 32768}
 _SUBSCRIPTION = "CLAUDE_CODE_OAUTH_TOKEN"
 _INPUT_MARGIN = 1.6  # for another tokenizer, and for the price of writing to a cache
+_NO_REFUSALS = ("OTHER", "RECITATION", "LANGUAGE")  # of Gemini's; litellm calls them filtered
 _AS_LONG_AS_MEDIA = "x " * fitting.MEDIA_TOKENS
 
 
@@ -56,7 +57,7 @@ class LLMSpeaker(Speaker):
         model = client.describe_model(self._model)
         shown = await self.court.converter.exhibits(self.evidence[files])
         if not model.sees:
-            self._require_no_named_image(files)
+            self._require_named_images(files, at_most=0)
             shown = fitting.without(shown, "image", f"{self._model} takes no image")
         if not model.hears:
             shown = fitting.without(shown, "audio", f"{self._model} takes no audio")
@@ -64,10 +65,10 @@ class LLMSpeaker(Speaker):
             self._effort_is_idle()
         return Showing(shown, self._room(files, model.context), client.count_tokens, self.court)
 
-    def _require_no_named_image(self, files: tuple[str, ...]) -> None:
-        """One that the submission merely left in a folder must not make a grader error."""
-        if any(map(formats.is_image, [*files, self.panel.judge.reference or ""])):
-            raise Unusable(f"the judge file names an image, and {self._model} takes none")
+    def _require_named_images(self, files: tuple[str, ...], *, at_most: int) -> None:
+        """Those that the submission merely left in a folder must not make a grader error."""
+        if sum(map(formats.is_image, [*files, self.panel.judge.reference or ""])) > at_most:
+            raise Unusable(f"the judge file names more images than {self._model} takes: {at_most}")
 
     def _effort_is_idle(self) -> None:
         settings = self.court.settings
@@ -137,13 +138,14 @@ class LLMSpeaker(Speaker):
                 showing.shrink(context and self._room(question.files, context))
             return Adjusted(f"the prompt is too long for {self._model}")
         kinds = showing.media() | showing.media(references=True)
-        if failures.takes_no_media(error) and (kinds or not is_current):
-            kind = "audio" if "audio" in kinds else "image"
+        if (most := failures.most_media(error)) is not None and (kinds or not is_current):
+            kind = "audio" if "audio" in kinds and not most else "image"
+            why = f"{self._model} takes {f'at most {most} images' if most else f'no {kind}'}"
             if is_current:
                 if kind == "image":
-                    self._require_no_named_image(question.files)
-                showing.leave_out(kind, f"{self._model} takes no {kind}")
-            return Adjusted(f"{self._model} takes no {kind}")
+                    self._require_named_images(question.files, at_most=most)
+                showing.leave_out(kind, why, beyond=most)
+            return Adjusted(why)
         if (parameter := failures.refused_parameter(error)) in request:
             self._refused.add(parameter)
             if parameter == "reasoning_effort":
@@ -232,6 +234,10 @@ def _text_of(response: Any) -> str:
     if not response.choices:
         raise InvalidAnswer("the reply has no choices")
     choice = response.choices[0]
+    native = (getattr(choice, "provider_specific_fields", None) or {}).get("native_finish_reason")
+    if choice.finish_reason == "length" or native in _NO_REFUSALS:
+        # Even if it ends in an object, which may be a quote from the submission.
+        raise InvalidAnswer(f"the reply was cut off ({native or choice.finish_reason})")
     extra = getattr(choice.message, "provider_specific_fields", None) or {}
     refusal = getattr(choice.message, "refusal", None) or extra.get("refusal")
     if refusal or choice.finish_reason in ("content_filter", "refusal"):

@@ -97,7 +97,7 @@ def _perturbed(text: str, perturbation: str | None) -> str:
 
 
 def _media(exhibit: Exhibit) -> Block:
-    if exhibit.part.kind == "image":
+    if exhibit.is_image:
         return {"type": "image_url", "image_url": {"url": exhibit.url}}
     sound = exhibit.part.media_type.rpartition("/")[2].removeprefix("x-").replace("mpeg", "mp3")
     return {

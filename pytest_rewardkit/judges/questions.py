@@ -106,12 +106,14 @@ def _object(**properties: dict[str, Any]) -> dict[str, Any]:
 
 
 def _only_object(text: str) -> dict[str, Any]:
-    """The object that ends the reply. One that more follows may be a quote from the submission."""
+    """The object that ends the reply. One within prose may be a quote from the submission."""
     start, end = text.find("{"), text.rfind("}")
     if not 0 <= start < end:
         raise InvalidAnswer("there is no whole JSON object in the reply")
     if text[end + 1 :].strip().strip("`"):
         raise InvalidAnswer("the reply goes on after its JSON object")
+    if text[:start].rpartition("\n")[2].strip().lower() not in ("", "```", "```json"):
+        raise InvalidAnswer("the JSON object is in the middle of a line of text")
     try:
         document: dict[str, Any] = strict_json.loads(text[start : end + 1])
     except (ValueError, RecursionError) as error:

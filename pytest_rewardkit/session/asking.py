@@ -10,6 +10,7 @@ import msgspec
 from pytest_rewardkit.errors import GraderError, SubmissionError
 from pytest_rewardkit.judges.config import read_panel
 from pytest_rewardkit.judges.docket import Docket
+from pytest_rewardkit.judges.evidence import NO_EVIDENCE
 from pytest_rewardkit.judges.models import AgentJudge, plain_path
 from pytest_rewardkit.sandbox.places import StrPath, decode
 from pytest_rewardkit.scoring.score import Score
@@ -77,14 +78,14 @@ class Judge:
         self,
         description: str,
         *,
-        files: StrPath | Iterable[StrPath] = (),
+        files: StrPath | Iterable[StrPath] | None = None,
         text: object = _NO_TEXT,
         model: str | None = None,
         **keys: Any,
     ) -> Verdict:
         """Ask about `files`, `text` or both. `keys` are those of [judge] and [[criterion]]."""
         criterion = {key: keys.pop(key) for key in _CRITERION_KEYS if key in keys}
-        paths = [files] if isinstance(files, str | os.PathLike) else files
+        paths = [files] if isinstance(files, str | os.PathLike) else files or ()
         table = {
             "judge": {
                 "files": [str(file) for file in paths],
@@ -100,6 +101,9 @@ class Judge:
         if text is not _NO_TEXT:
             shown = decode(text) if isinstance(text, bytes) else str(text)
             panel = msgspec.structs.replace(panel, warnings=[])
+        docket = Docket.of(panel, shown)
+        if files is not None and not (panel.judge.files or panel.judge.atif_trajectory or shown):
+            docket.obstacle = SubmissionError(f"{NO_EVIDENCE}`files` is empty")  # as from a glob
         key = f"{self._nodeid}#{os.urandom(4).hex()}"  # a test that is run again asks again
-        self._state.desk.submit(key, Docket.of(panel, shown))
+        self._state.desk.submit(key, docket)
         return Verdict(self._state, key, self._entry)

@@ -1,8 +1,6 @@
 """Hand judges their evidence when their turn comes, and wait for the verdicts."""
 
 import functools
-import os
-import pickle
 import time
 from collections.abc import Iterator
 
@@ -14,8 +12,8 @@ from pytest_rewardkit.judges.docket import Docket, without_verdict
 from pytest_rewardkit.judges.models import AgentJudge, LLMJudge, Panel, Verdicts
 from pytest_rewardkit.sandbox.processes import is_alive
 from pytest_rewardkit.scoring.score import Score
-from pytest_rewardkit.session import judge_process
 from pytest_rewardkit.session.journal import Heard, Submitted
+from pytest_rewardkit.session.judge_process import JudgeProcess
 from pytest_rewardkit.session.run import judged
 from pytest_rewardkit.session.state import State
 
@@ -25,7 +23,7 @@ _POLL_SECONDS = 0.005
 class Desk:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._process: tuple[int, int] | None = None  # its id, and the pipe to it
+        self._process: JudgeProcess | None = None
         self._panels: dict[str, Panel] = {}  # by key
         self._reached: tuple[float, bool] | None = None
 
@@ -62,18 +60,15 @@ class Desk:
     def expect_calls(self) -> None:
         """Start before the checks, and import litellm beside them unless the cache may spare it."""
         run = self._state.run
-        self._process = self._process or judge_process.start(run, warm=not run.settings.cache)
+        self._process = self._process or JudgeProcess(run, warm=not run.settings.cache)
 
     def submit(self, key: str, docket: Docket) -> None:
         state = self._state
         self._panels[key] = docket.panel
-        if self._process is None or not is_alive(self._process[0]):
-            self._process = judge_process.start(state.run)
-        # Through a file, since a pipe would block for as long as the process imports litellm.
-        name = os.urandom(8).hex()
-        (state.run.scratch / name).write_bytes(pickle.dumps((key, docket)))
-        state.journal.write(Submitted(key, self._process[0]))
-        os.write(self._process[1], f"{name}\n".encode())
+        if self._process is None or not is_alive(self._process.pid):
+            self._process = JudgeProcess(state.run)
+        state.journal.write(Submitted(key, self._process.pid))
+        self._process.send(key, docket)
 
     def is_settled(self, key: str) -> bool:
         ledger = self._state.journal.read()
@@ -84,7 +79,7 @@ class Desk:
         while not self.is_settled(key):
             time.sleep(_POLL_SECONDS)
         if key not in journal.read().verdicts:
-            log = (self._state.run.scratch / judge_process.LOG).read_text(errors="replace")
+            log = self._process.last_words() if self._process else ""
             said = redact(log, self._state.run.secrets)[-500:]
             cause = GraderError(f"the judges' process ended without a verdict. {said}")
             journal.write(Heard(key, without_verdict(self._panels[key], cause)))
