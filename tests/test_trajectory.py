@@ -85,6 +85,14 @@ LENIENT = {
     "only steps": {"steps": [{"source": "agent", "tool_calls": [{"function_name": "Read"}]}]},
     "nulls": run(READ, {"source": "user", "tool_calls": None}, subagent_trajectories=None),
     "loose types": run(step({"a": 1}, "Read", {"b": 2}), agent={"version": 1.5}, session_id=7),
+    "a loose converter": {
+        "agent": "mine",
+        "trajectory_id": 5,
+        "steps": [
+            {**READ, "observation": "plain output", "metrics": {"prompt_tokens": 1.5}},
+            {**READ, "observation": {"results": [{"content": ["a", "b"]}, {"content": 42}]}},
+        ],
+    },
     "a byte-order mark": "\ufeff" + json.dumps(run(READ)),
     "as Python writes it": json.dumps(run(step("\ud83d", "Read", arguments={"x": float("nan")}))),
 }
@@ -206,6 +214,11 @@ def test_files_do_not_make_up_for_a_missing_trajectory(heard):
 def test_every_version_is_read(checked, heard, name):
     assert checked.values[f"{name}: Read"] == checked.values[f"{name}: no Bash"] == 1
     assert "call Read" in heard[name].text
+
+
+def test_results_of_any_shape_reach_the_judge(heard):
+    for text in ("result: plain output", "result: a\n    | b", "result: 42"):
+        assert text in heard["a loose converter"].text
 
 
 def test_nothing_is_cut_inside_the_context(heard):

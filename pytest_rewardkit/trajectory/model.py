@@ -25,18 +25,23 @@ class ContentPart(_Record):
     source: MediaSource | None = None
 
 
-Content = str | list[ContentPart] | dict[str, Any] | None
+# Wider than ATIF: a loose converter must not cost the agent its scores.
+Content = str | list[ContentPart | str] | dict[str, Any] | bool | int | float | None
 _Name = str | int | float | None
 
 
 def text_of(content: Content) -> str:
     if content is None or isinstance(content, str):
         return content or ""
-    if isinstance(content, dict):
+    if not isinstance(content, list):
         return json.dumps(content, ensure_ascii=False)
-    return "\n".join(
-        f"[{part.type}: {part.source.path}]" if part.source else part.text or "" for part in content
-    )
+    return "\n".join(map(_text_of_part, content))
+
+
+def _text_of_part(part: ContentPart | str) -> str:
+    if isinstance(part, str):
+        return part
+    return f"[{part.type}: {part.source.path}]" if part.source else part.text or ""
 
 
 class ToolCall(_Record):
@@ -55,16 +60,16 @@ class Observation(_Record):
 
 
 class Metrics(_Record):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    cached_tokens: int | None = None
+    prompt_tokens: int | float | None = None
+    completion_tokens: int | float | None = None
+    cached_tokens: int | float | None = None
     cost_usd: float | None = None
 
 
 class FinalMetrics(_Record):
-    total_prompt_tokens: int | None = None
-    total_completion_tokens: int | None = None
-    total_cached_tokens: int | None = None
+    total_prompt_tokens: int | float | None = None
+    total_completion_tokens: int | float | None = None
+    total_cached_tokens: int | float | None = None
     total_cost_usd: float | None = None
 
 
@@ -74,7 +79,7 @@ class Step(_Record):
     message: Content = None
     reasoning_content: str | None = None
     tool_calls: list[ToolCall] | None = None
-    observation: Observation | None = None
+    observation: Observation | str | None = None
     metrics: Metrics | None = None
     is_copied_context: bool | None = None
 
@@ -84,13 +89,15 @@ class Step(_Record):
 
     @property
     def results(self) -> list[ObservationResult]:
+        if isinstance(self.observation, str):
+            return [ObservationResult(content=self.observation)]
         return (self.observation and self.observation.results) or []
 
     @property
     def media(self) -> list[MediaSource]:
         contents = [self.message, *(result.content for result in self.results)]
         parts = [part for content in contents if isinstance(content, list) for part in content]
-        return [part.source for part in parts if part.source]
+        return [part.source for part in parts if isinstance(part, ContentPart) and part.source]
 
 
 class Agent(_Record):
@@ -105,8 +112,8 @@ class Trajectory(_Record):
     steps: list[Step]
     schema_version: _Name = None
     session_id: _Name = None
-    trajectory_id: str | None = None
-    agent: Agent | None = None
+    trajectory_id: _Name = None
+    agent: Agent | str | None = None
     final_metrics: FinalMetrics | None = None
     subagents: list["Trajectory"] = msgspec.field(
         default_factory=list, name="subagent_trajectories"

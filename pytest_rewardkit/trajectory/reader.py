@@ -115,6 +115,7 @@ def _references(steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [
         reference
         for step in steps
-        for result in (step.get("observation") or {}).get("results") or ()
+        if isinstance(step.get("observation"), dict)
+        for result in step["observation"].get("results") or ()
         for reference in result.get("subagent_trajectory_ref") or ()
     ]

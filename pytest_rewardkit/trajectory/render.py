@@ -10,7 +10,7 @@ from pytest_rewardkit.sandbox import places
 from pytest_rewardkit.sandbox.places import StrPath
 from pytest_rewardkit.scoring.score import clip
 from pytest_rewardkit.trajectory import reader
-from pytest_rewardkit.trajectory.model import Trajectory, text_of
+from pytest_rewardkit.trajectory.model import Agent, Trajectory, text_of
 
 Line = tuple[str, str]  # a label, which is never cut, and its content
 
@@ -27,7 +27,7 @@ def lines(trajectory: Trajectory) -> Iterator[Line]:
 
 
 def _entries(trajectory: Trajectory, title: str) -> Iterator[Line]:
-    name = trajectory.agent.name if trajectory.agent else None
+    name = trajectory.agent.name if isinstance(trajectory.agent, Agent) else trajectory.agent
     yield f"=== {title}: ", name or "unnamed"
     for number, step in enumerate(trajectory.own_steps, 1):
         yield f"{_STEP}{step.step_id or number}, {step.source or 'agent'}] ", step.text
