@@ -127,13 +127,75 @@ TREES = {
         {
             "checks.py": f"{IMPORTS}import io, sys\nsys.stdin.reconfigure(encoding='utf-8')\n"
             "@criterion\ndef wraps(workspace):\n"
-            "    sys.stdout = io.TextIOWrapper(sys.stdout.buffer)\n    return True\n"
+            "    sys.stdout = io.TextIOWrapper(sys.stdout.detach())\n    return True\n"
             "@criterion\ndef prints(workspace): return not print('still open')"
         },
         1,
     ),
     "output comes just after the shell has ended": (
         {"checks.py": IMPORTS + "rk.command_output_contains('(echo late | cat) &', 'late')"},
+        1,
+    ),
+    "a check runs the agent's tests, which are named like ours": (
+        {
+            "checks.py": f"{IMPORTS}HERE = __file__\n"
+            "rk.file_not_exists('pytest', name='test_a.py')\n"
+            "rk.command_succeeds('! pytest ./tests/test_a.py')",
+            "test_a.py": "def test_a(): assert 0",
+        },
+        0.5,
+    ),
+    "a check file that fails to load is no helper for a word in its description": (
+        {
+            "a.py": f"{IMPORTS}rk.file_exists('.')",
+            "b.py": f"{IMPORTS}OUT = open('out')\n"
+            "@criterion(description='the cache')\ndef evicts(workspace): return 1",
+        },
+        0.5,
+    ),
+    "a failed import keeps the penalties of a loop": (
+        {
+            "checks.py": f"{IMPORTS}open('out')\nCOST = -0.25\n"
+            "for name in ('a', 'b', 'c'): rk.file_exists(name, weight=COST)",
+            "reward.toml": WEIGHTED_SUM,
+        },
+        -0.75,
+    ),
+    **{
+        f"a skip {how}": (
+            {
+                "test_a.py": "import os, pytest\nSKIP = pytest.mark.skip(reason='none')\n"
+                f"def cases(): return [1, {case}]\n"
+                "@pytest.mark.parametrize('n', cases())\ndef test_a(n): assert n == 1"
+            },
+            reward,
+        )
+        for how, case, reward in [
+            ("by name, in a condition", "pytest.param(2, marks=() if os.listdir() else SKIP)", 0),
+            ("for what is missing", "*[pytest.param(n, marks=SKIP) for n in {2} - {0}]", 0),
+            ("in a function with no condition", "pytest.param(2, marks=SKIP)", 1),
+        ]
+    },
+    "SIGCHLD is ignored": (
+        {
+            "checks.py": f"{IMPORTS}import signal\nsignal.signal(signal.SIGCHLD, signal.SIG_IGN)\n"
+            "rk.command_succeeds('exit 1')"
+        },
+        0,
+    ),
+    "logging is set up, and misused": (
+        {
+            "checks.py": f"{IMPORTS}import logging\n@criterion\ndef logs(workspace):\n"
+            "    logging.basicConfig(filename='log')\n    logging.warning('%d', 'x')\n"
+            "    return (workspace / 'log').exists()"
+        },
+        1,
+    ),
+    "names and tables of ours mean something else": (
+        {
+            "test_a.py": f"def criterion(test): return test\n@criterion\n{PASSES}",
+            "data/config.toml": "[criteria]\nlimit = 3",
+        },
         1,
     ),
     "a doctest beside checks": (
@@ -161,17 +223,41 @@ def test_a_submission_may_be_named_like_a_module_that_only_we_load(task):
     )
 
 
+def test_workers_wait_for_a_gate(task):
+    task.checks("rk.command_succeeds('sleep 1; touch built')", "build.py")
+    task.checks("rk.file_exists('built')\n" * 4, "inspect.py")
+    task.checks("rk.file_exists('absent')", "shut.py").checks(
+        "rk.command_succeeds('touch x')", "z.py"
+    )
+    task.tests({"reward.toml": "[requires]\ninspect = ['build']\nz = ['shut']"})
+    assert task.launch("-n", "2").reward == 0.5
+    assert not (task.workspace / "x").exists()
+
+
+def test_a_worker_that_deletes_the_workspace_and_dies_is_replaced(task):
+    task.checks("""
+        import os, shutil
+        @criterion
+        def destroys(workspace):
+            shutil.rmtree(workspace)
+            os._exit(0)
+        rk.file_not_exists("x")
+    """)
+    assert task.pytest("-n", "1").reward == 0.5
+
+
 def test_a_command_may_empty_the_temporary_folder(task):
     (temporary := task.folder / "tmp").mkdir()
     task.env["TMPDIR"] = temporary
     task.checks("""
         import os
         rk.command_succeeds('find "$TMPDIR" -mindepth 1 -delete')
+        rk.file_exists(".", isolated=True)
         @criterion
         def dies(workspace): os._exit(0)
         rk.file_exists(".")
     """)
-    assert task.pytest().reward == 0.6667
+    assert task.pytest().reward == 0.75
 
 
 def test_a_txt_output_refuses_a_second_key_even_while_it_is_gated(task):

@@ -29,7 +29,7 @@ def sqlite_query_equals(
 
     def run() -> Result:
         try:
-            with _opened(locate(db_path)) as database:
+            with _opened(locate(db_path), "journal_mode" in query.lower()) as database:
                 deadline = time.monotonic() + QUERY_SECONDS
                 database.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
                 database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
@@ -53,13 +53,13 @@ def sqlite_query_equals(
 
 
 @contextlib.contextmanager
-def _opened(located: Path) -> Iterator[sqlite3.Connection]:
+def _opened(located: Path, asks_for_mode: bool) -> Iterator[sqlite3.Connection]:
     here = places.current()
     real = here.regular_file(located)
     logs = [suffix for suffix in ("-wal", "-journal") if os.path.lexists(f"{real}{suffix}")]
     with contextlib.ExitStack() as stack:
         uri = f"{real.as_uri()}?mode=ro&immutable=1"
-        if logs:  # reading these writes to them, so it is done in a copy
+        if logs or asks_for_mode:  # reading these writes files, so it is done in a copy
             copy = stack.enter_context(scratch_directory()) / "database"
             for suffix in ("", *logs):
                 named = Path(f"{real}{suffix}") if suffix else located

@@ -1,9 +1,10 @@
 """Built-ins that send a GET."""
 
 import http.client
+import string
 import urllib.request
 from typing import Any, Unpack
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
 from pytest_rewardkit.criteria import text as texts
 from pytest_rewardkit.criteria.builtin import Result, add, fails, require, show
@@ -81,7 +82,7 @@ def _open(url: str, stop_at: int | None = None) -> Any:
         if response.status == stop_at or response.status not in _REDIRECTS or not location:
             return response
         response.close()
-        url = urljoin(url, location)
+        url = urljoin(url, quote(location, safe=string.punctuation, encoding="latin-1"))
         if urlsplit(url).scheme not in _SCHEMES:
             raise SubmissionError(f"redirected to {url}, which is not HTTP")
     raise SubmissionError(f"past the limit of {MAX_REDIRECTS} redirects, at {url}")

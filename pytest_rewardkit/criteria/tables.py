@@ -91,6 +91,7 @@ def xlsx_cell_equals(
 ) -> Check:
     """The value stored in a cell of `sheet`, or of the active one. Formulas are not computed."""
     require_extra("openpyxl", "documents", kind := "xlsx_cell_equals")
+    sheet = sheet or None
     if not isinstance(cell, str) or not re.fullmatch(r"\$?[A-Za-z]{1,3}\$?[1-9]\d*", cell):
         raise ConfigError(f"{kind}(): cell must be like 'B2', not {cell!r}")
 

@@ -25,7 +25,8 @@ def run_folder() -> Iterator[Path]:
 
 def scratch_directory(*, for_workers: bool = False) -> contextlib.AbstractContextManager[Path]:
     """`for_workers`: beside the run's own folder, which must stay closed to other users."""
-    parent = places.current().scratch
+    if parent := places.current().scratch:
+        parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # a command may have emptied /tmp
     return _temporary(_for_workers(parent) if parent and for_workers else parent)
 
 

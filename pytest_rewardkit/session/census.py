@@ -22,7 +22,7 @@ class Census:
         self._state, self._layout = state, state.run.layout
         layout = self._layout
         self.graded = {*layout.check_files, *layout.judge_files, *layout.broken}
-        self.run_by_checks = reading.run_by_checks(layout)
+        self.run_by_checks = dict(reading.run_by_checks(layout))
         # A dimension may be called `build`, so these patterns are applied here, to plain tests.
         self._no_recurse = list(patterns := config.getini("norecursedirs"))
         patterns.clear()

@@ -60,6 +60,7 @@ class Controller:
         state, pid = self._state, self._pids[node.gateway.id]
         if not error:
             return
+        state.run.return_to(state.run.directory)  # where its replacement starts
         ledger = state.journal.read()
         if began := ledger.task_of(pid):
             state.journal.write(

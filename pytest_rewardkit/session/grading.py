@@ -7,6 +7,7 @@ import os
 import pickle
 import sys
 import tempfile
+import threading
 from collections.abc import Generator
 from pathlib import Path
 
@@ -43,6 +44,8 @@ class Grading:
         run, supervised = pickle.loads((scratch / RUN_FILE).read_bytes())
         if supervised:
             linux.signal_when_parent_dies()
+            # Before Python waits for threads: graded code may have left one that never ends.
+            threading._register_atexit(os._exit, 0)  # type: ignore[attr-defined]
         return cls(run, supervised=supervised, grades=True, is_worker=True)
 
     def pytest_addoption(self, parser: pytest.Parser) -> None:

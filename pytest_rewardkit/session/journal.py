@@ -137,9 +137,9 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self._file = str(folder / "journal")
         self._ledger, self._offset = Ledger(), 0
-        self._descriptor()
+        self.descriptor()
 
-    def _descriptor(self) -> int:
+    def descriptor(self) -> int:
         """Graded code may also close descriptors that are not its own."""
         with contextlib.suppress(KeyError, OSError):
             descriptor, status = _opened[self._file]
@@ -154,10 +154,10 @@ class Journal:
 
     def write(self, *events: Event) -> None:
         body = dumps(events)
-        write(self._descriptor(), len(body).to_bytes(_LENGTH_BYTES) + body)
+        write(self.descriptor(), len(body).to_bytes(_LENGTH_BYTES) + body)
 
     def read(self) -> Ledger:
-        descriptor = self._descriptor()
+        descriptor = self.descriptor()
         unread = BytesIO(pread(descriptor, fstat(descriptor).st_size - self._offset, self._offset))
         while header := unread.read(_LENGTH_BYTES):
             body = unread.read(length := int.from_bytes(header))

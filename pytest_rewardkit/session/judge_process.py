@@ -31,7 +31,7 @@ class JudgeProcess:
     def __init__(self, run: Run, *, warm: bool = False) -> None:
         # Dockets go through a file, since a pipe would block while the process imports litellm.
         self._dockets, self._log = _nameless_file(run.scratch), _nameless_file(run.scratch)
-        journal = Journal(run.scratch)._descriptor()
+        journal = Journal(run.scratch).descriptor()
         bell, self._bell = os.pipe()
         from_process, announcement = os.pipe()
 

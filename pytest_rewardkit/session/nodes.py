@@ -15,6 +15,7 @@ from pytest_rewardkit.errors import ConfigError, SubmissionError
 from pytest_rewardkit.judges.credentials import redact
 from pytest_rewardkit.sandbox import places
 from pytest_rewardkit.session.state import ENTRY, STATE, Entry, State
+from pytest_rewardkit.session.surroundings import without_log_capture
 
 if TYPE_CHECKING:
     from pytest_rewardkit.judges.models import Panel
@@ -98,11 +99,13 @@ class PythonFile(pytest.Module):
 
         def run(request: pytest.FixtureRequest) -> None:
             __tracebackhide__ = True
-            request.node.stash[ENTRY].give(check(_workspace_for(check)))
+            with without_log_capture():
+                request.node.stash[ENTRY].give(check(_workspace_for(check)))
 
         async def run_async(request: pytest.FixtureRequest) -> None:
             __tracebackhide__ = True
-            request.node.stash[ENTRY].give(await check(_workspace_for(check)))
+            with without_log_capture():
+                request.node.stash[ENTRY].give(await check(_workspace_for(check)))
 
         function: Any = run_async if check.is_async else run
         function.__test__ = function.stands_for_check = True
@@ -146,7 +149,8 @@ class CheckItem(pytest.Item):
         entry = self.stash[ENTRY]
         assert entry.check
         try:
-            entry.give(entry.check(_workspace_for(entry.check)))
+            with without_log_capture():
+                entry.give(entry.check(_workspace_for(entry.check)))
         except (KeyboardInterrupt, pytest.exit.Exception) as error:
             raise self.config.stash[STATE].as_failure(error) from None
         if entry.result and not entry.result.passed and self.config.option.usepdb:

@@ -71,12 +71,12 @@ class Run:
         """What a file that failed to load counts as. Its failure must not lift its penalties."""
         layout, source = self.layout, self.layout.sources.get(file, "")
         is_check_file = file in layout.check_files and file not in layout.test_files
-        if is_check_file and "def test" not in source and reading.is_helper(source):
+        if is_check_file and "def test" not in source and reading.Source(source).is_helper():
             return []
         rules = layout.rules.get(dirname(file))
         rule = rules.scoring.get(stem(file)) if rules else None
         aggregation = (rule and rule.aggregation) or self.settings.aggregation
-        if aggregation != "weighted-sum" or not (weight := reading.penalties(source)):
+        if aggregation != "weighted-sum" or not (weight := reading.Source(source).penalties()):
             return [missing]
         return [missing, msgspec.structs.replace(missing, name="its penalties", weight=weight)]
 

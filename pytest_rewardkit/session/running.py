@@ -23,6 +23,7 @@ from pytest_rewardkit.session.markers import our_fixtures
 from pytest_rewardkit.session.nodes import CheckItem
 from pytest_rewardkit.session.run import crashed
 from pytest_rewardkit.session.state import ENTRY, Entry, State
+from pytest_rewardkit.session.surroundings import restore_exit_codes
 
 
 class Running:
@@ -55,6 +56,7 @@ class Running:
                 item.session._setupstate.teardown_exact(nextitem)
             return True
         self._started = True
+        restore_exit_codes()
         state.loader.enter(dirname(entry.file))
         state.journal.write(Began(item.nodeid))
         if entry.isolated:
@@ -81,10 +83,11 @@ class Running:
             return crashed(entry.planned, state.earlier)
         assert state.plan
         leaf = state.plan.leaves[entry.file]
-        # A worker cannot wait for a gate; what it runs behind a closed one is thrown away.
-        if leaf.gates and not state.is_worker:
+        if leaf.gates:
             if entry.file not in self._closed:
-                self._closed[entry.file] = state.closed_gates(entry.file)
+                # A worker cannot wait for a judge; what it runs too early is thrown away.
+                is_known = not state.is_worker or state.await_gates(entry.file)
+                self._closed[entry.file] = state.closed_gates(entry.file) if is_known else []
             if closed := self._closed[entry.file]:
                 return not_scored(entry.planned, closed)
         return state.desk.verdict(entry.file, entry.planned) if entry.is_judged else None

@@ -9,9 +9,12 @@ from typing import Any
 
 import pytest
 
-_BRANCHES = (ast.If, ast.IfExp, ast.Try, ast.TryStar, ast.Match, ast.While, ast.BoolOp, ast.Lambda)
+from pytest_rewardkit.tree.reading import Source
+
+_BRANCHES = (ast.If, ast.IfExp, ast.Try, ast.TryStar, ast.Match, ast.While, ast.BoolOp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_ANY_REASON = object()
+_TOO_LATE_TO_COUNT = ("pytest_collection_modifyitems", "pytest_runtest_setup")
+_Mark = tuple[str, str]  # its name, and a pattern for its reason
 
 
 def declared_ignored(item: pytest.Item, sources: Iterable[str]) -> tuple[bool, bool]:
@@ -22,9 +25,10 @@ def declared_ignored(item: pytest.Item, sources: Iterable[str]) -> tuple[bool, b
             return False
         reason = str(mark.kwargs.get("reason", mark.args[0] if mark.args else ""))
         return not reason.startswith("got empty parameter set") and not any(
-            _conditional_marks(source) & {(mark.name, reason), (mark.name, _ANY_REASON)}
+            name == mark.name and re.fullmatch(pattern, reason, re.S)
             for source in sources
             if f"mark.{mark.name}" in source
+            for name, pattern in _conditional_marks(source)
         )
 
     owners = (getattr(item, "obj", None), *getattr(getattr(item, "cls", None), "__mro__", ()))
@@ -40,33 +44,46 @@ def declared_ignored(item: pytest.Item, sources: Iterable[str]) -> tuple[bool, b
 
 
 @functools.cache
-def _conditional_marks(source: str) -> set[tuple[str, object]]:
-    """The names and reasons of the marks that are made in a branch or in a function."""
+def _conditional_marks(text: str) -> set[_Mark]:
+    """Those that are made, or used by name, where the program may or may not come."""
+    source = Source(text)
 
-    def marks(node: ast.AST, in_branch: bool) -> Iterator[tuple[str, object]]:
-        callee = node.func if isinstance(node, ast.Call) else node
-        if isinstance(callee, ast.Attribute) and ast.unparse(callee.value).endswith("mark"):
-            if in_branch:
-                yield callee.attr, _reason(node)
-            if callee.attr in ("skip", "xfail"):
-                return
-        for child in ast.iter_child_nodes(node):
-            in_body = isinstance(node, _FUNCTIONS) and isinstance(child, ast.stmt)
-            yield from marks(child, in_branch or in_body or isinstance(node, _BRANCHES))
+    def marks(node: ast.AST, in_branch: bool) -> Iterator[_Mark]:
+        if mark := _as_mark(node):
+            yield from [mark] if in_branch else ()
+        elif isinstance(node, ast.Name) and in_branch:
+            yield from filter(None, map(_as_mark, source.assigned.get(node.id, ())))
+        elif getattr(node, "name", None) not in _TOO_LATE_TO_COUNT:
+            for child in ast.iter_child_nodes(node):
+                yield from marks(child, in_branch or _decides_on(node, child, source))
 
-    try:
-        return set(marks(ast.parse(source), False))
-    except (SyntaxError, ValueError):  # then it has never run
-        return set()
+    return set(marks(source.tree, False))
 
 
-def _reason(node: ast.AST) -> object:
-    if not isinstance(node, ast.Call):
-        return ""
-    named = [keyword.value for keyword in node.keywords if keyword.arg in ("reason", None)]
-    for given in (*named, *node.args):
-        return str(given.value) if isinstance(given, ast.Constant) else _ANY_REASON
-    return ""
+def _decides_on(node: ast.AST, child: ast.AST, source: Source) -> bool:
+    if isinstance(node, _FUNCTIONS):  # it may return early
+        inside = (found for statement in node.body for found in ast.walk(statement))
+        return isinstance(child, ast.stmt) and any(isinstance(one, _BRANCHES) for one in inside)
+    loops = [node] if isinstance(node, ast.For) else getattr(node, "generators", ())
+    return isinstance(node, _BRANCHES) or any(
+        source.constant(loop.iter) in (None, []) or getattr(loop, "ifs", ()) for loop in loops
+    )
+
+
+def _as_mark(node: ast.AST) -> _Mark | None:
+    callee = node.func if isinstance(node, ast.Call) else node
+    if not (isinstance(callee, ast.Attribute) and callee.attr in ("skip", "xfail")):
+        return None
+    if not ast.unparse(callee.value).endswith("mark"):
+        return None
+    if isinstance(node, ast.Call):
+        named = [keyword.value for keyword in node.keywords if keyword.arg in ("reason", None)]
+        for reason in (*named, *node.args):
+            return callee.attr, "".join(
+                re.escape(str(part.value)) if isinstance(part, ast.Constant) else ".*"
+                for part in (reason.values if isinstance(reason, ast.JoinedStr) else [reason])
+            )
+    return callee.attr, ""
 
 
 def _has_bare_skip(owner: Any) -> bool:

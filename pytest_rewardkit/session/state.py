@@ -6,9 +6,9 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from io import FileIO
 from os import _exit, getpid  # bound now: a test may mock those in `os`
 from pathlib import Path
 from types import ModuleType
@@ -24,6 +24,7 @@ from pytest_rewardkit.scoring.plan import Plan
 from pytest_rewardkit.scoring.score import Score
 from pytest_rewardkit.session.journal import Began, Ended, Journal, Scaffolded
 from pytest_rewardkit.session.run import Run
+from pytest_rewardkit.session.surroundings import protect_streams, without_log_capture
 from pytest_rewardkit.tree.layout import CONFTEST
 from pytest_rewardkit.tree.loader import Loader
 
@@ -58,6 +59,7 @@ class Entry:
         self.result = self.planned.returned(returned, unbounded=self.unbounded)
 
 
+_PATIENCE_SECONDS = 5
 _NOT_LOADED_BY_BARE_PYTEST = ("fractions", "queue")
 ENTRY = pytest.StashKey[Entry]()
 STATE = pytest.StashKey["State"]()
@@ -112,6 +114,21 @@ class State:
         fold = Fold(ledger.scores, {key for key, heard in ledger.verdicts.items() if heard.capped})
         return fold.closed_gates(self.plan.leaves[file])
 
+    def await_gates(self, file: str) -> bool:
+        """In a worker: wait for the checks that gate this file. Whether they alone decide."""
+        assert self.plan
+        gating = [leaf.component for gate in self.plan.leaves[file].gates for leaf in gate.leaves()]
+        checked = [found for found in gating if found and found.kind == "programmatic"]
+        needed = {score.nodeid for found in checked for score in found.criteria}
+        busy = time.monotonic()
+        while not needed <= (ledger := self.journal.read()).scores.keys():
+            if any(ledger.running.values()):
+                busy = time.monotonic()
+            elif time.monotonic() - busy > _PATIENCE_SECONDS:
+                return False  # after a crash, xdist may have queued them behind this item
+            time.sleep(0.01)
+        return len(checked) == len(gating)
+
     def release_held(self) -> None:
         for name, value in self.run.held_variables.items():
             if value is None:
@@ -141,15 +158,6 @@ class State:
         """Graded code may fork, and let the child return into pytest."""
         if getpid() != self.pid:
             _exit(0)
-
-
-def protect_streams() -> None:
-    """Programs wrap and reconfigure the standard streams, which would break pytest's capture."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(raw := getattr(stream, "buffer", None), FileIO):
-            raw.close = lambda: None  # type: ignore[method-assign]
-    if sys.stdin and not hasattr(sys.stdin, "reconfigure"):
-        vars(sys.stdin)["reconfigure"] = lambda **_: None
 
 
 class _SessionLoader(Loader):
@@ -200,7 +208,8 @@ class _SessionLoader(Loader):
         else:
             rewriter = config.pluginmanager.rewrite_hook
             rewrites = "assert" in source and hasattr(rewriter, "exec_module")
-            module = self.execute_with(file, rewriter if rewrites else None)
+            with without_log_capture():
+                module = self.execute_with(file, rewriter if rewrites else None)
         if "sys.path" in source and checks_of(module):
             self.paths_of_others |= self.added_paths() - before
         return module

@@ -22,7 +22,7 @@ MAX_RESTARTS = 1000
 _UNEXPLAINED_RESTARTS = 2
 _TICK_SECONDS = 0.05
 _ALLOCATIONS_PER_COLLECTION = 50_000  # items and reports all live on; the default wastes a fifth
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
 
 class Supervisor:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-NOT_TURNS = ("system", "user")  # so that a source of another spelling hides no turn
+NOT_TURNS = ("system", "user", "tool")  # so that a source of another spelling hides no turn
 
 
 class _Record(msgspec.Struct, kw_only=True, gc=False):

@@ -127,12 +127,18 @@ def _read_toml(layout: Layout, file: str, content: bytes) -> None:
             key: table.pop(key) for key in ("reward", "requires") if is_rules and key in table
         }
         layout.judge_files[file], layout.sources[file], table = table, text, rules
-    elif slip := next((key for key in tables if key.lower() in _MISSPELT_JUDGE_KEYS), None):
+    elif slip := next((key for key in tables if _is_misspelt(key, table[key])), None):
         raise ConfigError(f"{file}: unknown key {slip!r}. {suggest(slip, _JUDGE_KEYS)}")
     elif misnamed and table.keys() & set(DirectoryRules.__struct_fields__):
         raise ConfigError(f"{file}: this file would not be read. Did you mean {RULES_FILE!r}?")
     if is_rules and table:
         layout.rules[dirname(file)] = convert(table, DirectoryRules, file)
+
+
+def _is_misspelt(key: str, value: object) -> bool:
+    """A data file may have a plain `[criteria]` table."""
+    is_rubric = key.lower() in _JUDGE_KEYS or isinstance(value, list) or "description" in str(value)
+    return is_rubric and key.lower() in _MISSPELT_JUDGE_KEYS
 
 
 def _is_table(value: object) -> bool:
@@ -167,7 +173,9 @@ def _find_check_files(layout: Layout) -> None:
     layout.check_files = [file for file in python if file in found]
     for file, text in python.items():
         used = None if file in found else _REGISTERS.search(text)
-        if used and not re.search(rf"import .*(\b{used[1]}\b|\*)|^\s*{used[1]}\s*[=,]", text, re.M):
+        name = used and used[1]
+        bound = rf"import .*(\b{name}\b|\*)|^\s*{name}\s*[=,]|^\s*(def|class) {name}\b"
+        if used and not re.search(bound, text, re.M):
             layout.broken[file] = (
                 f"{file}: it uses {used[1]}, and does not import it from rewardkit"
             )
