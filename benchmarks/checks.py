@@ -143,18 +143,31 @@ def plain_pytest(case):
     case.work(THEIR_WORKSPACE)
     case.runs *= 4  # these are short, and their difference is small
     alone = install(case.folder / "bare", "pytest")
-    without = [ours() / "pytest", "-p", "no:rewardkit", case.tree]
-    commands = [alone / "pytest", case.tree], without, [ours() / "pytest", case.tree]
-    bare, absent, inert, *graded = case.race(
-        *commands, case.pytest(), case.launcher(), compare=False
-    )
-    for way, timing in zip(("pytest", "the launcher"), graded, strict=True):
-        assert timing.rewards == {"reward": 1}
-        for name, other in (("in the same environment", absent), ("installed alone", bare)):
+    bare = [ours() / "pytest", "-p", "no:rewardkit", case.tree], [alone / "pytest", case.tree]
+    ways = {
+        "pytest": case.pytest(),
+        "`pytest -p rewardkit`": case.pytest("-p", "rewardkit"),
+        "the launcher": case.launcher(),
+    }
+    beside, lone, *graded = case.race(*bare, *ways.values(), compare=False)
+    for name, other in (("in our environment", beside), ("installed alone", lone)):
+        for way, timing in zip(ways, graded, strict=True):
+            assert timing.rewards == {"reward": 1}
             ratio = timing.seconds / other.seconds
             times = f"{other.seconds:.3g} s", f"{timing.seconds:.3g} s"
             work = f"9 plain tests through {way}, against bare pytest {name}"
             yield Row(work, *times, f"{ratio:.2f} of its time", "1.4", ratio <= 1.4)
+
+
+@benchmark
+def unrelated_project(case):
+    case.tests({"test_outputs.py": NINE_TESTS})
+    case.work(THEIR_WORKSPACE)
+    case.runs *= 20
+    # Without the other plugins, whose start-up varies by more than all of ours takes.
+    others = [f"-pno:{name}" for name in ("anyio", "asyncio", "huggingface_hub", "xdist")]
+    command = [ours() / "pytest", *others, case.tree]
+    absent, inert = case.race([*command, "-pno:rewardkit"], command, compare=False)
     added = (inert.seconds - absent.seconds) * 1000
     times = f"{absent.seconds:.3g} s", f"{inert.seconds:.3g} s"
     work = "An unrelated project, against `-p no:rewardkit`"
