@@ -1,7 +1,7 @@
 """Habits of graders that were written for bare pytest or for harbor-rewardkit."""
 
 import pytest
-from support.task import IMPORTS
+from support.task import IMPORTS, write_files
 
 ON_PATH = "import sys; sys.path.insert(0, '.')\n"
 PASSES = "def test_a(): pass\n"
@@ -244,6 +244,15 @@ def test_a_worker_that_deletes_the_workspace_and_dies_is_replaced(task):
         rk.file_not_exists("x")
     """)
     assert task.pytest("-n", "1").reward == 0.5
+
+
+def test_a_plugins_fault_that_passes_through_a_conftest_is_no_score(task):
+    wrapper = "import pytest\n@pytest.hookimpl(wrapper=True)\n"
+    wrapper += "def pytest_runtest_logreport(): return (yield)"
+    task.tests({"conftest.py": wrapper, "test_a.py": PASSES})
+    write_files(task.folder, {"plugins/buggy.py": "def pytest_runtest_logreport(): 1 / 0"})
+    task.env["PYTHONPATH"] = task.folder / "plugins"
+    task.pytest("-p", "buggy").assert_grader_error()
 
 
 def test_a_command_may_empty_the_temporary_folder(task):

@@ -22,7 +22,7 @@ def in_item(error: BaseException, planned: Score, state: State) -> Score:
         return in_item(ours.exceptions[0], planned, state)
     if isinstance(error, SubmissionError):
         return planned.failed(error)
-    cause = describe(error) + place(error, state)
+    cause = describe(error) + _place(error, state)
     if isinstance(error, pytest.FixtureLookupError):
         cause = f"there is no fixture {error.argname!r}"
     elif isinstance(error, SyntaxError) and _is_the_authors(error.filename or "", state):
@@ -53,7 +53,7 @@ def at_import(error: BaseException, file: str, state: State) -> Score:
             if other != file and f"def {error.name}(" in state.run.layout.sources.get(other, ""):
                 return planned.missing(f"it uses {error.name} from {other}, which failed to load")
     if isinstance(error, ModuleNotFoundError) and _is_own_import(error, state):
-        error = GraderError(f"{error}. Install it beside the grader{place(error, state)}")
+        error = GraderError(f"{error}. Install it beside the grader{_place(error, state)}")
     elif type(error).__name__ == "CollectError" and "import file mismatch" in str(error):
         error = GraderError(str(error))
     score = in_item(error, planned, state)
@@ -108,7 +108,17 @@ def _is_own_import(error: ModuleNotFoundError, state: State) -> bool:
     return not (added or from_start)
 
 
-def place(error: BaseException, state: State) -> str:
+def began_in_tree(error: BaseException, state: State) -> bool:
+    """Not so if another hook raised it, and it only passed through a wrapper in the tree."""
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if state.run.layout.relative(Path(frame.f_code.co_filename)):
+            return True
+        if frame.f_globals.get("__name__", "").startswith("pluggy."):
+            break
+    return False
+
+
+def _place(error: BaseException, state: State) -> str:
     """The last line of the tree that the exception passed through."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         if file := state.run.layout.relative(Path(frame.f_code.co_filename)):

@@ -94,7 +94,7 @@ class Grading:
 
     def hook_raised(self, error: BaseException) -> bool:
         """Whether it came from a hook of the tree, which may touch the submission too."""
-        if from_tree := bool(blame.place(error, self._state)) and not self._state.interrupted:
+        if from_tree := blame.began_in_tree(error, self._state) and not self._state.interrupted:
             self._blame_conftest(error)
         return from_tree
 
